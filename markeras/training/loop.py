@@ -22,6 +22,7 @@ from markeras.training.feed import Feed, open_feed
 from markeras.training.logs import write_logs
 from markeras.training.recipe import Recipe, Training
 from markeras.training.replicas import OneDevice
+from markeras.training.soap import Soap
 
 
 def train(recipe: Recipe, data: Path, run: Path, replicas: OneDevice | None = None) -> Progress:
@@ -99,9 +100,8 @@ def _optimizer(training: Training) -> keras.Optimizer:
         warmup_target=training.learning_rate if training.warmup_steps else None,
         warmup_steps=training.warmup_steps,
     )
-    return keras.optimizers.Adam(
-        rate, weight_decay=training.weight_decay or None, global_clipnorm=training.clip_norm or None
-    )
+    kind = Soap if training.optimizer == "soap" else keras.optimizers.Adam
+    return kind(rate, weight_decay=training.weight_decay or None, global_clipnorm=training.clip_norm or None)
 
 
 def _load_start(recipe: Recipe, network: keras.Model) -> None:

@@ -20,6 +20,7 @@ class Training:
     batch_size: int = 8
     patch_size: int = 128
     patches_per_example: int = 8
+    optimizer: Literal["adam", "soap"] = "adam"
     learning_rate: float = 1e-3
     final_learning_rate: float = 1e-5
     warmup_steps: int = 0

@@ -14,6 +14,7 @@ from markeras.networks.store import find_model, shipped_model
 from markeras.training import loop
 from markeras.training.recipe import read_recipe
 from markeras.training.slice_tasks import GuidedUnetTask, RlArcnnTask
+from markeras.training.soap import Soap
 
 PIPELINES = Path(__file__).parents[2] / "pipelines"
 
@@ -58,6 +59,20 @@ def test_training_learns_and_logs(task, precision, shards, tmp_path, run_command
     assert "3 slices of the validation split" in table and f"| {run} |" in table
 
 
+def test_soap_solves_a_convolution_with_correlated_inputs_far_sooner_than_adam():
+    rng = np.random.default_rng(0)
+    mixing = np.linalg.qr(rng.normal(size=(6, 6)))[0] * np.geomspace(1, 0.02, 6)[:, None]
+    images = (rng.normal(size=(4, 12, 12, 6)) @ mixing).astype("f")
+    wanted = keras.ops.conv(images, rng.normal(size=(3, 3, 6, 2)).astype("f")) + 1
+
+    def error_left(optimizer):
+        network = keras.Sequential([keras.layers.Conv2D(2, 3, kernel_initializer="zeros")])
+        network.compile(optimizer(keras.optimizers.schedules.CosineDecay(0.1, 400)), "mse")
+        return [network.train_on_batch(images, wanted) for _ in range(400)][-1]
+
+    assert error_left(Soap) < error_left(keras.optimizers.Adam) / 100
+
+
 def test_a_killed_run_resumes_from_its_checkpoint(shards, tmp_path, write_recipe, monkeypatch):
     recipe, run = read_recipe(write_recipe(tmp_path, "rl-arcnn", steps=9)), tmp_path / "run"
     write_logs = loop.write_logs
@@ -90,7 +105,7 @@ def test_fine_tuning_starts_from_the_shipped_weights(shards, tmp_path, run_comma
 
 def test_the_same_recipe_trains_under_jax_without_tensorflow(clean_patients, tmp_path, write_recipe):
     absent = "import sys; sys.modules['tensorflow'] = None; from markeras.cli import main; main()"
-    arguments = ["train", write_recipe(tmp_path), clean_patients, tmp_path / "run"]
+    arguments = ["train", write_recipe(tmp_path, optimizer="soap"), clean_patients, tmp_path / "run"]
     environment = os.environ | {"KERAS_BACKEND": "jax", "JAX_PLATFORMS": "cpu"}
     subprocess.run([sys.executable, "-c", absent, *arguments], env=environment, check=True, timeout=300)
     assert [row["step"] for row in log_of(tmp_path / "run")] == ["3", "6"]
