@@ -158,6 +158,12 @@ class ConeGeometry:
             along = self.axis[0] * x + self.axis[1] * y[:, None] + self.axis[2] * height
             yield x**2 + y[:, None] ** 2 + height**2 - along**2 <= self.radius_mm**2
 
+    def about(self, centre_mm: ArrayLike) -> "ConeGeometry":
+        """The same rays, for points that are measured from `centre_mm`."""
+        move = np.eye(4)
+        move[:3, 3] = centre_mm
+        return ConeGeometry(self.matrices @ move, self.shape)
+
     def remapped(self, pixels: ArrayLike, shape: tuple[int, int] | None = None) -> "ConeGeometry":
         """The same rays on another detector. `pixels` is the 3x3 matrix from old (column, row, 1) to new."""
         return ConeGeometry(np.asarray(pixels) @ self.matrices, shape or self.shape)

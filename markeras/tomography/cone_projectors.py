@@ -9,10 +9,11 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 from keras import ops
+from scipy import ndimage
 
 from markeras.backend import Tensor, compiled, take_rows
 from markeras.tomography.cone_geometry import ConeGeometry, VoxelGrid
@@ -135,6 +136,10 @@ class Projector:
     """Projects one (z, y, x) volume, centred on the isocentre, in any number of geometries."""
 
     def __init__(self, volume: np.ndarray, voxel_mm: float, *, samples_per_voxel: float = 2) -> None:
+        # Bone or metal fills a small part of its grid, so only the box around it is projected.
+        (box,) = ndimage.find_objects((volume != 0).view(np.uint8)) or [(slice(0, 1),) * 3]
+        middle = [(side.start + side.stop - 1) / 2 for side in box]
+        self._centre_mm, volume = (VoxelGrid(volume.shape, voxel_mm).affine @ [*middle, 1])[:3], volume[box]
         self._grid, self._spacing = VoxelGrid(volume.shape, voxel_mm), 1 / samples_per_voxel
         self._slices = cache(
             lambda axes: ops.convert_to_tensor(np.ascontiguousarray(volume.transpose(axes), "float32"))
@@ -142,18 +147,21 @@ class Projector:
 
     def __call__(self, geometry: ConeGeometry) -> np.ndarray:
         """(views, rows, columns): the integral in mm along each pixel's ray."""
-        planes = _planes(geometry, self._grid, self._spacing)
+        planes = _planes(geometry.about(self._centre_mm), self._grid, self._spacing)
         views = np.empty((len(geometry), *geometry.shape), np.float32)
-        for axes, members, shape in _by_axes(planes):
-            slices = self._slices(axes)
+
+        def project(view: int, slices: Tensor, shape: tuple[int, int]) -> None:
+            plane, source = planes[view], planes[view].source
             depths = np.arange(slices.shape[0]) - (slices.shape[0] - 1) / 2
-            for view in members:
-                plane, source = planes[view], planes[view].source
-                samples = plane.samples_of(depths, np.array(slices.shape[1:]))
-                total = _sum_slices(slices, samples.astype(np.float32), shape=(max(shape), max(shape)))
-                slopes = np.append(plane.spacing * source[3], plane.corner * source[3] - source[1:3]) / source[0]
-                inverse = np.linalg.inv(plane.homography).astype(np.float32)
-                views[view] = _to_detector(total, inverse, slopes.astype(np.float32), shape=geometry.shape)
+            samples = plane.samples_of(depths, np.array(slices.shape[1:]))
+            total = _sum_slices(slices, samples.astype(np.float32), shape=shape)
+            slopes = np.append(plane.spacing * source[3], plane.corner * source[3] - source[1:3]) / source[0]
+            inverse = np.linalg.inv(plane.homography).astype(np.float32)
+            views[view] = _to_detector(total, inverse, slopes.astype(np.float32), shape=geometry.shape)
+
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            for axes, members, shape in _by_axes(planes):
+                list(pool.map(partial(project, slices=self._slices(axes), shape=shape), members))
         views *= self._grid.voxel_mm
         return views
 
@@ -222,21 +230,19 @@ def backproject(
     volume = np.zeros(grid.shape, np.float32)
     for _, members, shape in _by_axes(planes):
 
-        def warp(view: int, shape: tuple[int, int] = shape) -> np.ndarray:
+        def warp(view: int, shape: tuple[int, int] = shape) -> Tensor:
             image = ops.convert_to_tensor(image_of(view), "float32")
-            return np.asarray(_to_plane(image, planes[view].homography.astype(np.float32), shape=shape, power=power))
+            return _to_plane(image, planes[view].homography.astype(np.float32), shape=shape, power=power)
 
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            warped = np.zeros((-(-len(members) // _UNROLL) * _UNROLL, *shape), np.float32)
-            for index, image in enumerate(pool.map(warp, members)):
-                warped[index] = image
+            warped = ops.stack([*pool.map(warp, members), *[ops.zeros(shape)] * (-len(members) % _UNROLL)])
             _add_planes(volume, warped, [planes[view] for view in members], power, pool, advance)
     return volume
 
 
 def _add_planes(
     volume: np.ndarray,
-    warped: np.ndarray,
+    warped: Tensor,
     planes: list[_Plane],
     power: int,
     pool: ThreadPoolExecutor,
@@ -250,7 +256,7 @@ def _add_planes(
         samples[index] = plane.samples_of(np.arange(depth) - (depth - 1) / 2, np.array([width, height]))
     scale, left, top, zoom = samples.reshape(-1, _UNROLL, depth, 4).transpose(3, 0, 2, 1)
     across = np.stack([scale, left, np.where(zoom > 0, zoom**power, 0)], axis=-1)
-    table, rows = ops.convert_to_tensor(warped), min(_BLOCK_ROWS, height)
+    rows = min(_BLOCK_ROWS, height)
 
     def add_block(start: int) -> None:
         ends = np.array([start, start + rows]) - height / 2
@@ -261,7 +267,7 @@ def _add_planes(
         lines = (lines / np.diff(firsts, append=depth)[:, None, None]).reshape(-1, _UNROLL, 2)
         shared = np.zeros((len(scale) * depth + 1, _UNROLL, 2), np.float32)
         shared[: len(lines)] = lines
-        block = _spread(table, shared, across, np.int32(thickness), width=width, rows=rows, order=order)
+        block = _spread(warped, shared, across, np.int32(thickness), width=width, rows=rows, order=order)
         target = turned[:, :, start : start + rows].transpose(order)
         target += np.asarray(block)[tuple(map(slice, target.shape))]
 

@@ -74,16 +74,15 @@ def fdk(
     fineness = np.fft.rfftfreq(length) * 2 * grid.voxel_mm / geometry.isocentre_pixel_mm
     response = np.asarray(ramp_response(length)) * _rise((1.6 - fineness) / 0.6).astype(np.float32)
 
-    move = np.eye(4)
-    move[:3, 3] = centre_mm
-    moved = geometry.remapped([[1, 0, before], [0, 1, 0], [0, 0, 1]]).matrices @ move
+    moved = geometry.remapped([[1, 0, before], [0, 1, 0], [0, 0, 1]], (rows, columns + abs(excess))).about(centre_mm)
+    depths = geometry.matrices[:, 2] @ np.append(centre_mm, 1)
 
     def filtered(view: int) -> Tensor:
         rays, inwards, weights = _weights(geometry, orbit, view, displaced=abs(excess) > columns / 10)
-        inputs = (view_at(view), rays, inwards, weights / moved[view, 2, 3] ** 2)
+        inputs = (view_at(view), rays, inwards, weights / depths[view] ** 2)
         return _filter(_weigh(*(np.asarray(x, np.float32) for x in inputs)), response, before=before, after=after)
 
-    return backproject(filtered, ConeGeometry(moved, (rows, columns + abs(excess))), grid, power=2, advance=advance)
+    return backproject(filtered, moved, grid, power=2, advance=advance)
 
 
 def _rise(x: np.ndarray) -> np.ndarray:

@@ -115,6 +115,13 @@ def test_affine_matrices_give_the_parallel_transform_and_its_inverse():
     assert relative_error(fdk(views.__getitem__, geometry, GRID), volume) < 0.04
 
 
+def test_a_volume_that_is_mostly_empty_projects_as_a_full_one_does():
+    geometry, volume = c_arm(12, 48), np.zeros((32, 32, 32))
+    assert not Projector(volume, 4)(geometry).any()
+    volume[5:14, 18:25, 3:9] = 1
+    assert relative_error(Projector(volume, 4)(geometry), Projector(volume + 1e-9, 4)(geometry)) < 0.03
+
+
 def test_too_short_an_arc_is_refused():
     with pytest.raises(InputError, match="span 60 degrees"):
         fdk(lambda view: np.zeros((48, 48)), c_arm(20, 48, arc_deg=60), GRID)
