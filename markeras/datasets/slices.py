@@ -21,7 +21,7 @@ from markeras.reduction.filters import halve
 from markeras.reduction.guides import Guides, make_guides
 from markeras.reduction.screen import first_guess
 from markeras.simulation.artifact import add_artifacts
-from markeras.simulation.implants import IMPLANTS, place_implant
+from markeras.simulation.placement import Survey
 from markeras.simulation.scanner import Scanner, draw_scanner, scanner_beam, zhang_yu_scanner
 from markeras.simulation.scene import Metal, Scene, compose
 
@@ -37,6 +37,8 @@ _TRIES = 6
 _ZHANG_YU_METALS = ("titanium", "iron", "copper", "gold")
 # In this share of the examples the metal makes no streaks, and the network learns to leave it be.
 _STREAKLESS = 0.03
+# In this share it comes without caps, packing or air, so that the network paints in none that it cannot see.
+_BARE = 0.35
 
 
 @dataclass(frozen=True)
@@ -79,10 +81,13 @@ class SliceJob:
             )
 
     def _scene(self, clean: np.ndarray, pixel_mm: float, scanner: Scanner, rng: Generator) -> Scene:
-        odds = np.array([IMPLANTS[name].odds for name in self.implants])
-        names = rng.choice(self.implants, 1 + (rng.random() < 0.15), p=odds / odds.sum())
+        survey = Survey(clean, pixel_mm)
+        names = rng.choice(self.implants, 1 + (rng.random() < 0.15), p=survey.odds(self.implants))
+        bare = rng.random() < _BARE and "contrast" not in names
         for _ in range(_TRIES):
-            parts = [part for name in names for part in place_implant(name, clean, pixel_mm, rng)]
+            parts = [part for name in names for part in survey.place(name, rng)]
+            if bare:
+                parts = [part for part in parts if isinstance(part, Metal)]
             if self.simulation == "zhang-yu":
                 material = str(rng.choice(_ZHANG_YU_METALS))
                 parts = [replace(part, material=material) if isinstance(part, Metal) else part for part in parts]

@@ -27,7 +27,7 @@ def draw_view(source: CtSlice, matrix: int, rng: Generator, *, varied: bool) -> 
     if not varied:
         return View(matrix, source.pixel_mm[0] / zoom, zoom)
     chance = rng.random()
-    if chance < 0.35:
+    if chance < 0.5:
         zoom *= np.exp(rng.uniform(0.4, 1.3)) if chance < 0.1 else rng.uniform(0.65, 1.5)
     return View(matrix, float(source.pixel_mm[0] / zoom * rng.uniform(0.8, 1.15)), float(zoom), varied)
 
@@ -40,7 +40,8 @@ def render(source: CtSlice, view: View, rng: Generator) -> np.ndarray:
     exact = np.allclose(to_source, np.eye(2), atol=1e-3)
     if view.varied and not exact:
         turn = rng.normal(0, 0.3)
-        to_source = to_source @ [[np.cos(turn), -np.sin(turn)], [np.sin(turn), np.cos(turn)]]
+        stretch = np.eye(2) + rng.normal(0, 0.07, (2, 2))
+        to_source = to_source @ stretch @ [[np.cos(turn), -np.sin(turn)], [np.sin(turn), np.cos(turn)]]
         if view.zoom > 1.2 and (hu > -500).any():
             centre = np.array(ndimage.center_of_mass(hu > -500)) + rng.normal(0, len(hu) / 16, 2)
     offset = centre - to_source @ np.full(2, (view.matrix - 1) / 2)

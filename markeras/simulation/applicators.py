@@ -5,17 +5,12 @@ from math import pi, radians
 import numpy as np
 from numpy.random import Generator
 
+from markeras.simulation.draws import pick
 from markeras.simulation.materials import AIR_HU
 from markeras.simulation.scene import Metal, Part, Soft, moved
 from markeras.simulation.shapes import Solid, ball, ellipsoid, rod, torus
 
 # The shapes are a cut through the hardware at a random height, so one draw need not show every part.
-
-
-def pick(rng: Generator, **odds: float) -> str:
-    """One of the keywords, by their odds, with `_` read as `-`."""
-    weights = np.array(list(odds.values()))
-    return str(rng.choice(list(odds), p=weights / weights.sum())).replace("_", "-")
 
 
 def scattered(solid: Solid, spread_mm: float, rng: Generator) -> Solid:

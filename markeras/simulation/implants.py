@@ -1,4 +1,4 @@
-"""Implants of every kind, and where in a body they go."""
+"""Implants of every kind."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,16 +6,12 @@ from math import pi, radians
 
 import numpy as np
 from numpy.random import Generator
-from scipy import ndimage
 
-from markeras.errors import InputError
 from markeras.simulation import applicators
-from markeras.simulation.applicators import pick, scattered
+from markeras.simulation.applicators import scattered
+from markeras.simulation.draws import pick
 from markeras.simulation.scene import Metal, Part, Soft, moved
 from markeras.simulation.shapes import Solid, ball, bar, ellipsoid, rod
-
-_SURVEY_STEP = 4
-_PROBES = np.linspace(-1, 1, 21)
 
 
 def hip(rng: Generator) -> list[Part]:
@@ -145,17 +141,18 @@ class Implant:
     midline: bool = False
     in_bone: bool = False
     under_skin: bool = False
+    joint: bool = False
 
 
 IMPLANTS = {
     "tandem": Implant(applicators.tandem, 2, 60, midline=True),
     "ovoids": Implant(applicators.ovoids, 2, 60, midline=True),
-    "shielded-ovoids": Implant(applicators.shielded_ovoids, 1.3, 60, midline=True),
+    "shielded-ovoids": Implant(applicators.shielded_ovoids, 1.8, 60, midline=True),
     "ring": Implant(applicators.ring, 1.5, 60, midline=True),
     "needles": Implant(applicators.needles, 2, 55, midline=True),
     "seeds": Implant(applicators.seeds, 0.7, 50, midline=True),
-    "hip": Implant(hip, 2, 35, in_bone=True),
-    "hips": Implant(hip, 1.5, 35, in_bone=True),
+    "hip": Implant(hip, 2, 35, in_bone=True, joint=True),
+    "hips": Implant(hip, 1.5, 35, in_bone=True, joint=True),
     "screws": Implant(screws, 1.7, 35, midline=True, in_bone=True),
     "rods": Implant(rods, 1.5, 20, midline=True, in_bone=True),
     "fillings": Implant(fillings, 1.5, 40, midline=True, in_bone=True),
@@ -166,43 +163,3 @@ IMPLANTS = {
     "gold-seeds": Implant(applicators.gold_seeds, 0.7, 45),
     "device": Implant(device, 2, 14, under_skin=True),
 }
-
-
-def place_implant(name: str, hu: np.ndarray, pixel_mm: float, rng: Generator) -> list[Part]:
-    """Draw an implant at a plausible site in the slice. Parts that would reach outside the body are left out."""
-    if name not in IMPLANTS:
-        raise InputError(f"implant must be one of {', '.join(IMPLANTS)}; got {name!r}")
-    implant, step_mm = IMPLANTS[name], pixel_mm * _SURVEY_STEP
-    survey = hu[::_SURVEY_STEP, ::_SURVEY_STEP]
-    body = ndimage.binary_fill_holes(ndimage.binary_opening(survey > -500))
-    if not body.any():
-        return []
-    depth_mm = ndimage.distance_transform_edt(np.pad(body, 1))[1:-1, 1:-1] * step_mm
-    y, x = (np.indices(survey.shape) * _SURVEY_STEP - (np.array(hu.shape)[:, None, None] - 1) / 2) * pixel_mm
-    aside_mm = x - x[body].mean()
-    odds = (depth_mm >= min(implant.depth_mm, 0.7 * depth_mm.max())) * np.where(survey > -300, 1, 0.05)
-    if implant.under_skin:
-        odds = (body & (depth_mm <= max(implant.depth_mm, step_mm))) * np.where(survey > -300, depth_mm, 0.01)
-    if implant.in_bone:
-        odds *= ndimage.gaussian_filter((survey > 200) * 1.0, 6 / step_mm) ** 2 + 0.002
-    if implant.midline:
-        odds *= np.exp(-((aside_mm / 18) ** 2)) + 0.01
-
-    parts: list[Part] = []
-    for side in (-1, 1) if name == "hips" else (0,):
-        here = odds * np.where(side * aside_mm > 45, 1, 1e-4) if side else odds
-        site = rng.choice(here.size, p=here.ravel() / here.sum())
-        turn = rng.normal(0, 0.15) if implant.midline else rng.uniform(0, 2 * pi)
-        if implant.under_skin:
-            down, across = (slope.flat[site] for slope in np.gradient(ndimage.gaussian_filter(depth_mm, 2)))
-            turn = np.arctan2(-across, down) + rng.normal(0, 0.15)
-        parts += moved(implant.draw(rng), x.flat[site] + rng.random(), y.flat[site] + rng.random(), turn)
-
-    def fits(part: Part) -> bool:
-        (centre_x, centre_y), (wide, high) = part.solid.centre_mm, part.solid.reach_mm
-        across, down = np.meshgrid(centre_x + wide * _PROBES, centre_y + high * _PROBES)
-        near = part.solid.distance_mm(across, down, 0.0) < 1
-        at = [(down[near] - y[0, 0]) / step_mm, (across[near] - x[0, 0]) / step_mm]
-        return bool((ndimage.map_coordinates(depth_mm, at, order=1) >= step_mm).all())
-
-    return [part for part in parts if implant.under_skin or fits(part)]

@@ -9,8 +9,8 @@ from scipy import ndimage
 
 from markeras.errors import InputError
 from markeras.simulation.artifact import add_artifacts
-from markeras.simulation.implants import place_implant
 from markeras.simulation.materials import METALS
+from markeras.simulation.placement import Survey
 from markeras.simulation.scanner import Scanner, scanner_beam
 from markeras.simulation.scene import Metal, Part, compose
 from markeras.simulation.shapes import from_mask
@@ -50,8 +50,9 @@ def add_metal(
 
 def draw_implant(name: str, hu: np.ndarray, pixel_mm: float, rng: np.random.Generator) -> list[Part]:
     """An implant of which some metal lies in the slice."""
+    survey = Survey(hu, pixel_mm)
     for _ in range(_PLACINGS):
-        parts = place_implant(name, hu, pixel_mm, rng)
+        parts = survey.place(name, rng)
         if parts and (name == "contrast" or compose(hu, pixel_mm, parts, 1.0, rng).share.any()):
             return parts
     raise InputError(f"the slice shows no body with room for the implant {name}")

@@ -8,6 +8,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from markeras.simulation.anatomy import Anatomy, made_up_body, made_up_bones, plastics
+from markeras.simulation.draws import log_uniform
 from markeras.simulation.solids import Solid, path_lengths_mm
 from markeras.simulation.spectra import KVP, tube_spectrum
 from markeras.simulation.surgery import Implant, Site, draw_implants
@@ -39,8 +40,8 @@ class Physics:
             kvp=int(rng.choice([kvp for kvp in KVP if 60 <= kvp <= 130])),
             aluminium_mm=rng.uniform(2.5, 7),
             copper_mm=float(rng.choice([0, 0.1, 0.3])),
-            photons=_log_uniform(rng, 4e3, 1e6),
-            scatter=_log_uniform(rng, 0.01, 0.4) * (rng.random() < 0.85),
+            photons=log_uniform(rng, 4e3, 1e6),
+            scatter=log_uniform(rng, 0.01, 0.4) * (rng.random() < 0.85),
             blur_pixels=rng.uniform(0.3, 0.9) * (rng.random() < 0.75),
             electronic_noise=rng.uniform(0, 4),
             samples=int(rng.choice([1, 2, 2])),
@@ -69,10 +70,6 @@ class Scene:
     implants: list[Implant]
     physics: Physics
     extras: list[tuple[str, float, list[Solid]]] = field(default_factory=list)
-
-
-def _log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
-    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 
 def draw_scene(
@@ -113,7 +110,7 @@ def draw_scene(
 
 
 def _zoomed_and_turned(geometry: ConeGeometry, rng: np.random.Generator) -> ConeGeometry:
-    pixel_mm = _log_uniform(rng, 0.13, 0.3) if rng.random() < 0.55 else _log_uniform(rng, 0.3, 1.2)
+    pixel_mm = log_uniform(rng, 0.13, 0.3) if rng.random() < 0.55 else log_uniform(rng, 0.3, 1.2)
     turn = rng.uniform(0, 2 * np.pi) * (rng.random() < 0.5)
     image = np.eye(3)
     image[:2, :2] = Rotation.from_rotvec((0, 0, turn)).as_matrix()[:2, :2] * geometry.isocentre_pixel_mm / pixel_mm

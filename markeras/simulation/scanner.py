@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
+from markeras.simulation.draws import log_uniform
 from markeras.simulation.spectra import Spectrum, tube_spectrum
 from markeras.tomography.beam import Beam
 
@@ -24,6 +25,8 @@ class Scanner:
     scatter: float = 0.01  # left after the scanner's correction, as a share of the primary without metal
     scatter_flatness: float = 0.0  # 0: it follows each ray's primary; 1: it is as strong on every ray
     scatter_wander: float = 0.0  # how much the correction's error varies round the turn, in its logarithm
+    scatter_overcorrection: float = 0.0  # taken off that error, whose median is 1, so that it may be negative
+    waver: float = 0.0  # the error in what the metal adds to a ray, as a share of it
     electronic_noise: float = 4.0  # in photons
     least_photons: float = 1.0  # starved rays are clamped here
     blur_mm: float = 0.25  # of the focal spot and cross-talk, as a standard deviation
@@ -49,27 +52,26 @@ def zhang_yu_scanner() -> Scanner:
 
 
 def draw_scanner(rng: Generator, pixel_mm: float) -> Scanner:
-    def spread(least: float, most: float) -> float:
-        return math.exp(rng.uniform(math.log(least), math.log(most)))
-
     return Scanner(
         kvp=int(rng.choice([80, 100, 110, 120, 130, 140], p=[0.03, 0.15, 0.05, 0.6, 0.05, 0.12])),
         aluminium_mm=rng.uniform(4, 12),
         copper_mm=rng.uniform(0, 0.25) * (rng.random() < 0.4),
-        photons=spread(1.5e5, 8e6),
+        photons=log_uniform(rng, 1.5e5, 8e6),
         bowtie=rng.uniform(0, 2),
-        scatter=spread(1e-3, 0.3) * (rng.random() < 0.85),
-        electronic_noise=spread(0.5, 12),
-        least_photons=spread(0.1, 20),
+        scatter=log_uniform(rng, 1e-3, 0.3) * (rng.random() < 0.85),
+        electronic_noise=log_uniform(rng, 0.5, 12),
+        least_photons=log_uniform(rng, 0.1, 20),
         blur_mm=rng.uniform(0.1, 0.45),
         calibration_mm=rng.uniform(350, 700),
-        cutoff_per_mm=min(spread(0.3, 0.85), 0.65 / pixel_mm),
+        cutoff_per_mm=min(log_uniform(rng, 0.3, 0.85), 0.65 / pixel_mm),
         roll_off=rng.uniform(2, 5),
         edge_boost=rng.uniform(0, 1.2) * (rng.random() < 0.3),
         slice_mm=rng.uniform(1.5, 5) if rng.random() < 0.4 else 1.0,
         hu_range=(rng.choice([-1024, -1000], p=[0.8, 0.2]), rng.choice([3071, 2976], p=[0.85, 0.15])),
         scatter_flatness=rng.uniform(0.2, 1),
         scatter_wander=rng.uniform(0, 1.2),
+        scatter_overcorrection=rng.uniform(0.3, 1.3) * (rng.random() < 0.35),
+        waver=log_uniform(rng, 0.015, 0.25) * (rng.random() < 0.6),
     )
 
 

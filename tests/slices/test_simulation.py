@@ -9,9 +9,10 @@ import markeras
 from markeras.errors import InputError
 from markeras.simulation import applicators
 from markeras.simulation.artifact import scan_change_mm, water_correction
-from markeras.simulation.implants import IMPLANTS, place_implant
+from markeras.simulation.implants import IMPLANTS
 from markeras.simulation.materials import attenuation_per_mm, water_and_bone
 from markeras.simulation.phantoms import FIELD_MM, pelvis, tandem_and_ovoids
+from markeras.simulation.placement import Survey
 from markeras.simulation.scanner import Scanner
 from markeras.simulation.scene import Metal, Soft, compose
 from markeras.simulation.shapes import ball, rod
@@ -71,6 +72,24 @@ def test_scatter_partial_volume_and_noise_act_on_rays_through_metal_only():
         assert noise[:, 95:105].std() > 5 and not noise[:, :70].any()
 
 
+def test_too_strong_a_scatter_correction_overstates_the_metal_and_waver_varies_it_by_view():
+    plain = change_mm(rod(8), "steel")
+    overcorrected = change_mm(rod(8), "steel", replace(QUIET, scatter=0.01, scatter_overcorrection=1.5))
+    # Half a percent of the primary too much is taken from what the metal lets through.
+    passed = np.exp(-0.0185 * plain.max())
+    assert overcorrected.max() - plain.max() == pytest.approx(-np.log(1 - 0.005 / passed) / 0.0185, rel=0.15)
+    wavering = change_mm(rod(8), "steel", replace(QUIET, waver=0.1))
+    assert 0.02 < (wavering.max(1) / plain.max(1)).std() < 0.3 and not wavering[plain == 0].any()
+
+
+def test_prostheses_are_drawn_more_often_at_a_joint_and_go_into_it():
+    hu, pixel_mm, rng = pelvis(256), FIELD_MM / 256, np.random.default_rng(0)
+    joint, boneless = Survey(hu, pixel_mm), Survey(np.minimum(hu, 100), pixel_mm)
+    assert joint.odds(["hip", "tandem"])[0] > 2 * boneless.odds(["hip", "tandem"])[0]
+    sites = np.array([parts[0].solid.centre_mm for _ in range(20) if (parts := joint.place("hip", rng))])
+    assert np.median(np.hypot(np.abs(sites[:, 0]) - 95, sites[:, 1])) < 20
+
+
 @pytest.mark.parametrize("pixel_mm", [0.3, 1.6])
 def test_metal_has_its_true_size_and_place_on_any_grid(pixel_mm):
     share = compose(
@@ -98,7 +117,7 @@ def test_applicators_come_with_all_their_parts():
 def test_every_implant_lies_inside_the_body(name):
     hu, pixel_mm = pelvis(128), FIELD_MM / 128
     rngs = map(np.random.default_rng, range(3))
-    scenes = [compose(hu, pixel_mm, place_implant(name, hu, pixel_mm, rng), 1, rng) for rng in rngs]
+    scenes = [compose(hu, pixel_mm, Survey(hu, pixel_mm).place(name, rng), 1, rng) for rng in rngs]
     assert any(scene.share.any() for scene in scenes)
     for scene in scenes:
         # A device lifts the skin over it.
