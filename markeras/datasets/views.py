@@ -7,8 +7,7 @@ from numpy.random import Generator
 from scipy import ndimage
 
 from markeras.io.ct import CtSlice
-from markeras.reduction.guides import HU_RANGE
-from markeras.simulation.materials import AIR_HU
+from markeras.simulation.materials import AIR_HU, HU_RANGE
 
 
 @dataclass(frozen=True)

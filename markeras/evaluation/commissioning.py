@@ -10,6 +10,7 @@ from scipy import ndimage
 from markeras.errors import InputError
 from markeras.evaluation import image_metrics as metrics
 from markeras.evaluation.alignment import Scan, align
+from markeras.simulation.materials import HU_RANGE
 
 VERSION = 1
 METAL_HU = 2500
@@ -34,7 +35,7 @@ def compare(
     reference: Scan,
     uncorrected: Scan | None = None,
     *,
-    window_hu: tuple[float, float] = metrics.FULL_WINDOW_HU,
+    window_hu: tuple[float, float] = HU_RANGE,
     spheres: Sequence[Sphere] = (),
 ) -> dict[str, Any]:
     """Figures for `corrected`, and for `uncorrected` over the same pixels, on the slices that have metal."""

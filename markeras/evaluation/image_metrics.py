@@ -5,7 +5,6 @@ import math
 import numpy as np
 from scipy import ndimage
 
-FULL_WINDOW_HU = (-1024.0, 3071.0)
 _MAD_TO_SIGMA = 1.4826
 
 

@@ -7,8 +7,9 @@ from scipy import ndimage
 
 from markeras.datasets.plan import Example
 from markeras.datasets.slices import BLOOM_PIXELS
-from markeras.evaluation.image_metrics import FULL_WINDOW_HU, body_mask, psnr, rmse
+from markeras.evaluation.image_metrics import body_mask, psnr, rmse
 from markeras.reduction.screen import METAL_HU
+from markeras.simulation.materials import HU_RANGE
 
 NEAR_MM = 20.0
 # A scanner's blur does not shrink with the pixels.
@@ -35,8 +36,8 @@ def score_slice(example: Example, images: Mapping[str, np.ndarray], pixel_mm: fl
             "near_rmse_hu": rmse(hu, clean, near),
             "psnr_tissue_db": psnr(hu, clean, ~metal, window_hu=TISSUE_WINDOW_HU),
             "psnr_tissue_with_metal_db": psnr(hu, clean, window_hu=TISSUE_WINDOW_HU),
-            "psnr_full_db": psnr(hu, clean, ~metal, window_hu=FULL_WINDOW_HU),
-            "psnr_full_with_metal_db": psnr(hu, clean, window_hu=FULL_WINDOW_HU),
+            "psnr_full_db": psnr(hu, clean, ~metal, window_hu=HU_RANGE),
+            "psnr_full_with_metal_db": psnr(hu, clean, window_hu=HU_RANGE),
             "metal_kept": float((hu == example["artifact"])[implant].mean()) if implant.any() else 1.0,
         }
         for name, hu in images.items()
@@ -57,7 +58,7 @@ def summarise(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
 
 def score_table(summaries: Mapping[str, Mapping[str, float]]) -> str:
     """A Markdown table, with the windows that its PSNRs need."""
-    tissue, full = (f"PSNR {low:.0f}..{high:.0f} HU (with metal)" for low, high in (TISSUE_WINDOW_HU, FULL_WINDOW_HU))
+    tissue, full = (f"PSNR {low:.0f}..{high:.0f} HU (with metal)" for low, high in (TISSUE_WINDOW_HU, HU_RANGE))
     lines = [f"| Method | Body RMSE | Near RMSE | {tissue} | {full} | Least metal kept |", "|---" * 6 + "|"]
     row = (
         "| {0} | {body_rmse_hu:.1f} | {near_rmse_hu:.0f} | {psnr_tissue_db:.2f} ({psnr_tissue_with_metal_db:.2f}) "

@@ -6,6 +6,7 @@ It works from half resolution down. Its input and output scalings are part of th
 from collections.abc import Sequence
 
 import keras
+import numpy as np
 from keras import layers, ops
 
 from markeras.backend import Tensor
@@ -14,6 +15,8 @@ LEVELS = 4
 SIZE_MULTIPLE = 2**LEVELS
 _FEATURES = 8
 _MAPS = 5
+# The output that `decode` takes to NMAR as it is, and to no implant.
+PLAIN_NMAR = np.tile(np.float32([-20, -20, -20, 0, -10]), 4)
 
 
 def build_guided_unet(widths: Sequence[int], blocks: Sequence[int]) -> keras.Model:

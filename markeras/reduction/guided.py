@@ -9,15 +9,16 @@ from keras import ops
 
 from markeras.backend import Tensor, compiled
 from markeras.networks import guided_unet
-from markeras.reduction.filters import connected, dilate, double, halve
-from markeras.reduction.guides import HU_RANGE, Guides, make_guides
-from markeras.reduction.screen import METAL_HU
+from markeras.reduction.filters import BINOMIAL_3, blur, double, halve
+from markeras.reduction.guides import Guides, make_guides
+from markeras.reduction.keeping import kept_pixels
+from markeras.simulation.materials import HU_RANGE
 
 SIZE_MULTIPLE = 2 * guided_unet.SIZE_MULTIPLE
 _METAL_CONTRAST_HU = 1000.0
-DENSE_HU = 2000.0
-# Probabilities that a pixel is the implant.
-_SURE, _DOUBTFUL, _HOPELESS = 0.5, 0.05, 0.004
+_SHARPENING = 1.5
+_MATTER_HU = -800.0
+_ROOM = 8
 
 
 def coarse_guides(hu: Tensor, guess: Tensor) -> Guides:
@@ -32,11 +33,32 @@ def refined_guides(network: keras.Model, hu: Tensor, guess: Tensor) -> Guides:
 def correct_guided(network: keras.Model, hu: Tensor, guess: Tensor) -> tuple[Tensor, Tensor]:
     """The corrected HU, and the pixels that must keep their input values."""
     guides = refined_guides(network, hu, guess)
-    return _finish(_maps(network, guides), guides, guess)
+    return _finish(_maps_of_matter(network, guides), guides, guess)
 
 
 def _maps(network: keras.Model, guides: Guides) -> Tensor:
     return network(_encode(guides), training=False)
+
+
+def _maps_of_matter(network: keras.Model, guides: Guides) -> Tensor:
+    """The network is most of the work, so it skips the margins that NMAR has left as air."""
+    size = ops.shape(guides.nmar)[0]
+    (top, bottom), (left, right) = (_span(_matter(guides, axis=axis), size) for axis in (1, 0))
+    maps = network(_encode(guides)[:, top:bottom, left:right], training=False)
+    margins = [(0, 0), (top // 2, (size - bottom) // 2), (left // 2, (size - right) // 2), (0, 0)]
+    return ops.pad(maps - guided_unet.PLAIN_NMAR, margins) + guided_unet.PLAIN_NMAR
+
+
+@compiled
+def _matter(guides: Guides, *, axis: int) -> Tensor:
+    return ops.any((guides.nmar > _MATTER_HU) | (guides.metal > 0), axis)
+
+
+def _span(marked: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
+    """Where the marked lines start and end, with room around them, in whole cells of the network's coarsest level."""
+    cell, index = guided_unet.SIZE_MULTIPLE, ops.arange(size, dtype="int32")
+    first, last = ops.min(ops.where(marked, index, size // 2)), ops.max(ops.where(marked, index, size // 2))
+    return ops.maximum((first - _ROOM) // cell * cell, 0), ops.minimum(((last + _ROOM) // cell + 1) * cell, size)
 
 
 @compiled
@@ -53,22 +75,11 @@ def _decode(maps: Tensor, guides: Guides) -> tuple[Tensor, Tensor]:
 def _metal_and_prior(maps: Tensor, coarse: Guides, hu: Tensor, guess: Tensor) -> tuple[Tensor, Tensor]:
     prior, implant = map(double, _decode(maps, coarse))
     metal = ((implant > 0.3) & (hu - prior > _METAL_CONTRAST_HU)) | ((implant > 0.02) & (guess > 0))
-    return ops.cast(metal, "float32"), prior
+    # Binning and enlarging blurred the edges of bone and gas, which would come back as streaks.
+    return ops.cast(metal, "float32"), ops.clip(prior + _SHARPENING * (prior - blur(prior, BINOMIAL_3)), *HU_RANGE)
 
 
 @compiled
 def _finish(maps: Tensor, guides: Guides, guess: Tensor) -> tuple[Tensor, Tensor]:
     tissue, implant = _decode(maps, guides)
-    hu = guides.artifact
-    bright = (guess > 0) | (hu >= METAL_HU)
-    kept = (bright & ~streaks_among(bright, implant)) | ((hu >= DENSE_HU) & (implant > _SURE))
-    return guided_unet.with_implant(tissue, hu, implant), kept
-
-
-def streaks_among(bright: Tensor, implant: Tensor) -> Tensor:
-    """The bright pixels that may be corrected: they touch a sure implant, and are unlikely to be part of it.
-
-    A separate bright object is never among them, so that the network cannot erase a needle or a seed.
-    """
-    local_peak = (implant > _HOPELESS) & (implant > 0.3 * dilate(implant, 2))
-    return connected(bright & (implant > _SURE), bright) & (implant < _DOUBTFUL) & ~local_peak
+    return guided_unet.with_implant(tissue, guides.artifact, implant), kept_pixels(guides.artifact, guess, implant)

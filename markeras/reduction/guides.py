@@ -8,10 +8,9 @@ from markeras.backend import Tensor
 from markeras.reduction.filters import BINOMIAL_5, blur, dilate
 from markeras.reduction.screen import METAL_HU
 from markeras.reduction.trace import bridge, metal_trace
-from markeras.simulation.materials import AIR_HU
+from markeras.simulation.materials import AIR_HU, HU_RANGE
 from markeras.tomography.linogram import Linogram
 
-HU_RANGE = (-1024.0, 3071.0)
 _TISSUE_HU = (-500.0, 300.0)
 _GAS_HU = -800.0
 # Streaks estimated from a clipped image fall short of their tips.
@@ -34,23 +33,32 @@ class Guides(NamedTuple):
 def make_guides(hu: Tensor, metal: Tensor, prior: Tensor | None = None) -> Guides:
     """Correct a slice within HU_RANGE by LI (Kalender, 1987) and by NMAR (Meyer, 2010).
 
-    NMAR's `prior` is by default the LI image, reduced to air, water and bone.
+    NMAR's `prior` is by default the LI image, reduced to air, water and bone. One that is given is close to the truth,
+    and is subtracted instead of divided by, which saves a projection.
     """
     transform = Linogram(ops.shape(hu)[0])
     trace = metal_trace(transform, metal)
-    measured = transform.project(hu - AIR_HU)
-    streaks = transform.invert(measured - bridge(measured, trace))
-    li = hu - streaks
+
+    def interpolated(image: Tensor, expected: Tensor | float = 1.0, offset: float = 0.0) -> Tensor:
+        measured = transform.project(image) + offset
+        return image - transform.invert(measured - expected * bridge(measured / expected, trace))
+
+    # Every ray through the metal is replaced, so its own pixels would add nothing but ringing.
+    hollow = ops.where(metal > 0, 0.0 if prior is None else prior, hu)
+    li = interpolated(hollow - AIR_HU) + AIR_HU
+    normalise = prior is None
     if prior is None:
         prior = _three_tissues(li, metal)
 
     # Clipping cut the tips off the streaks, so they no longer cancel along the other rays. LI estimates the tips.
-    tips = _TIP_GAIN * (prior + streaks - hu)
-    dark, bright = (hu <= AIR_HU) & (prior > _GAS_HU), (hu >= METAL_HU) & (metal == 0)
-    restored = hu + ops.where((dark & (tips < 0)) | (bright & (tips > 0)), tips, 0.0)
-    measured = transform.project(restored - AIR_HU) + _LEAST_INTEGRAL
-    expected = ops.maximum(transform.project(prior - AIR_HU), 0.0) + _LEAST_INTEGRAL
-    nmar = restored - transform.invert(measured - expected * bridge(measured / expected, trace))
+    tips = _TIP_GAIN * (prior - li)
+    dark, bright = (hollow <= AIR_HU) & (prior > _GAS_HU), (hu >= METAL_HU) & (metal == 0)
+    restored = hollow + ops.where((dark & (tips < 0)) | (bright & (tips > 0)), tips, 0.0)
+    if normalise:
+        expected = ops.maximum(transform.project(prior - AIR_HU), 0.0) + _LEAST_INTEGRAL
+        nmar = interpolated(restored - AIR_HU, expected, _LEAST_INTEGRAL) + AIR_HU
+    else:
+        nmar = interpolated(restored - prior) + prior
 
     shadow = ops.clip(transform.average(ops.cast(trace.rays, "float32")), 0.0, 1.0)
     return Guides(hu, ops.clip(li, *HU_RANGE), ops.clip(nmar, *HU_RANGE), prior, metal, shadow)

@@ -9,8 +9,8 @@ from keras import ops
 from markeras.backend import Tensor
 from markeras.networks.rl_arcnn import UNIT_HU
 from markeras.reduction import guided
-from markeras.reduction.guides import HU_RANGE, make_guides
-from markeras.simulation.materials import AIR_HU
+from markeras.reduction.guides import make_guides
+from markeras.simulation.materials import AIR_HU, HU_RANGE
 
 # A slice's HU and a first guess at its metal, to the corrected HU and the metal.
 SliceMethod: TypeAlias = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from markeras.simulation.draws import log_uniform
+from markeras.simulation.materials import HU_RANGE
 from markeras.simulation.spectra import Spectrum, tube_spectrum
 from markeras.tomography.beam import Beam
 
@@ -35,7 +36,7 @@ class Scanner:
     roll_off: float = 3.0
     edge_boost: float = 0.0
     slice_mm: float = 1.0
-    hu_range: tuple[float, float] = (-1024, 3071)
+    hu_range: tuple[float, float] = HU_RANGE
 
     @property
     def spectrum(self) -> Spectrum:

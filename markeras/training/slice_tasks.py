@@ -15,10 +15,14 @@ from markeras.datasets.slices import BLOOM_PIXELS
 from markeras.networks import guided_unet
 from markeras.networks.rl_arcnn import UNIT_HU, build_rl_arcnn
 from markeras.records.patches import Focus, Images
-from markeras.reduction.guided import DENSE_HU
 from markeras.reduction.guides import Guides
+from markeras.reduction.keeping import DENSE_HU
 from markeras.settings import require_range
 from markeras.training.task import Task
+
+_NEAR_PIXELS = 20
+# A patch that only touches the zone near metal says little about it.
+_FEW_PIXELS = 300
 
 
 class _SliceTask(Task):
@@ -61,20 +65,26 @@ class GuidedUnetTask(_SliceTask):
         # Losing the implant is worse than keeping a streak. The edge of the bloom is left to the HU error.
         unsure = ~is_implant & ((distance <= BLOOM_PIXELS) | (clean >= DENSE_HU - 400))
         mask_weight = ops.where(unsure, 0.0, 1 + patches["share"] / 64)
-        truth = (clean, patches["implant"], tissue_weight, ops.cast(is_implant, "float32"), mask_weight)
+        near = ops.where(distance <= _NEAR_PIXELS, tissue_weight, 0.0)
+        truth = (clean, patches["implant"], tissue_weight, near, ops.cast(is_implant, "float32"), mask_weight)
         return guided_unet.encode(*guides), ops.stack([*guides[:4], *truth], 1)
 
     def loss(self, target: Tensor, output: Tensor) -> Tensor:
-        """Each patch's error, and the mask's cross-entropy. In the logarithm, faint streaks count as strong ones do."""
-        *images, clean, implant_hu, tissue_weight, is_implant, mask_weight = ops.unstack(target, 9, 1)
+        """Each patch's errors: of its tissue, of its tissue near metal, of the metal's bloom, and of its mask."""
+        *images, clean, implant_hu, tissue_weight, near, is_implant, mask_weight = ops.unstack(target, 10, 1)
         tissue, log_odds = guided_unet.decode(output, *images)
-        shown = guided_unet.with_implant(tissue, images[0], ops.sigmoid(log_odds))
-        squares = ops.square(shown - clean - implant_hu) * ops.maximum(tissue_weight, 0.005)
-        squares += ops.square(tissue - clean) * ops.where(tissue_weight > 0, 0.0, 0.01)
+        squares = ops.square(tissue - clean) * ops.maximum(tissue_weight, 0.02)
+        near_mse = ops.sum(squares * near, (1, 2)) / (ops.sum(near, (1, 2)) + _FEW_PIXELS)
+        fixed = ops.stop_gradient(tissue)
+        bloom = guided_unet.with_implant(fixed, images[0], ops.sigmoid(log_odds)) - fixed
+        bloom_mse = ops.mean(ops.square(bloom - implant_hu) * ops.maximum(tissue_weight, 0.005), (1, 2))
         entropy = (ops.softplus(log_odds) - is_implant * log_odds) * mask_weight
-        mse = ops.mean(squares, (1, 2))
-        error = 15 * ops.log1p(mse / 64) if self.error == "log-rmse" else ops.sqrt(mse + 9)
-        return error + 500 * ops.mean(entropy, (1, 2))
+        errors = self._error(ops.mean(squares, (1, 2))) + 0.6 * self._error(near_mse / 4) + 0.2 * self._error(bloom_mse)
+        return errors + 500 * ops.mean(entropy, (1, 2))
+
+    def _error(self, mse: Tensor) -> Tensor:
+        """In the logarithm, faint streaks count as strong ones do."""
+        return 15 * ops.log1p(mse / 64) if self.error == "log-rmse" else ops.sqrt(mse + 9)
 
 
 @dataclass(frozen=True)

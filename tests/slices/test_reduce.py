@@ -14,7 +14,7 @@ from markeras.errors import InputError
 from markeras.evaluation.image_metrics import rmse
 from markeras.evaluation.slice_scores import scored_regions
 from markeras.networks.store import shipped_model
-from markeras.reduction.guided import streaks_among
+from markeras.reduction.keeping import streaks_among
 from markeras.reduction.screen import holds_metal, neighbours
 from markeras.simulation.insertion import scan_with
 from markeras.simulation.phantoms import FIELD_MM, pelvis, tandem_and_ovoids
@@ -80,6 +80,16 @@ def test_padding_an_extended_scale_and_slices_without_metal_keep_their_values():
     assert np.abs(corrected[0] - corrected[2])[(clean > -500) & (share <= 0.5)].max() < 0.1
 
 
+def test_the_air_around_a_patient_changes_nothing_and_what_lies_in_it_stays():
+    artifact, clean, share = applicator_scan(512, 600)
+    bolus = artifact.copy()
+    bolus[20:40, 470:490] = 50
+    plain, corrected = markeras.reduce(np.stack([artifact, bolus]), 600 / 512)
+    body, _ = scored_regions(clean, share > 0, 600 / 512)
+    assert rmse(corrected, plain, body) < 3 and corrected[22:38, 472:488].mean() == pytest.approx(50, abs=10)
+    assert plain[:100].max() < -800 and plain[:100].mean() < artifact[:100].mean()
+
+
 def test_the_slice_where_an_implant_ends_is_corrected_only_within_10_mm_of_metal():
     artifact, clean, share = applicator_scan()
     # The implant fills part of the slice, so its peak and its streaks are weaker.
@@ -105,6 +115,13 @@ def test_whatever_the_network_says_no_separate_bright_object_is_a_streak(seed):
     streaks = np.asarray(streaks_among(ops.convert_to_tensor(bright), ops.convert_to_tensor(implant)))
     assert streaks.any() and set(labels[streaks]) <= set(labels[bright & (implant > 0.5)])
     assert set(labels[bright & ~streaks]) == set(labels[bright])
+
+
+def test_a_streaks_fading_tail_is_corrected_and_a_faint_peak_within_it_is_kept():
+    implant = np.tile(0.9 * 0.8 ** np.arange(40, dtype=np.float32), (9, 1))
+    implant[4, 30] = 0.05
+    streaks = np.asarray(streaks_among(ops.ones(implant.shape, "bool"), ops.convert_to_tensor(implant)))
+    assert np.flatnonzero(~streaks[4]).tolist() == [*range(9), 30]
 
 
 @given(st.lists(st.tuples(st.booleans(), st.integers(-60, 60)), min_size=1, max_size=20))
