@@ -43,18 +43,28 @@ def train(recipe: Recipe, data: Path, run: Path, replicas: OneDevice | None = No
     replicas.require_same(progress.step)
     # Reading a variable may need every worker, so all of them save, and only the first one's files are kept.
     with TemporaryDirectory() as scratch, replicas.watched():
-        _continue(recipe, feed, network, progress, Path(scratch) if replicas.worker else run, replicas)
+        out = Path(scratch) if replicas.worker else run
+        _continue(recipe, feed, network, progress, replicas, best=run / MODEL_NAME, run=out)
     return progress
 
 
 def _continue(
-    recipe: Recipe, feed: Feed, network: keras.Model, progress: Progress, run: Path, replicas: OneDevice
+    recipe: Recipe, feed: Feed, network: keras.Model, progress: Progress, replicas: OneDevice, *, best: Path, run: Path
 ) -> None:
     training = recipe.training
     if progress.step >= training.steps:
         return
     validated = any(shard["split"] == "validation" for shard in feed.manifest.shards)
     validation = list(islice(feed.batches("validation", training.seed), training.validation_batches * validated))
+
+    def validate() -> dict[str, float]:
+        return _mean([replicas.test_step(network, batch) for batch in validation])
+
+    least = math.inf
+    if progress.step and best.exists():
+        # Measured again, because the logged loss may be another release's.
+        with _weights(network, find_model(best).load()):
+            least = validate().get("loss", 0)
     batches = feed.batches("train", training.seed + progress.step + replicas.worker)
     save_checkpoint(run, network, progress)
     with tqdm(desc="Training", total=training.steps, initial=progress.step, unit="step", disable=None) as bar:
@@ -64,17 +74,20 @@ def _continue(
                 losses.append(replicas.train_step(network, batches))
                 bar.update()
             progress.step += len(losses)
-            scores = _mean([replicas.test_step(network, batch) for batch in validation])
+            scores = validate()
             row = {"step": progress.step, **_mean(losses), **{f"validation_{name}": scores[name] for name in scores}}
-            _record(recipe, run, network, progress, row)
+            # Without validation patients, the latest model counts as the best.
+            least = min(least, loss := scores.get("loss", 0))
+            _record(recipe, run, network, progress, row, is_best=loss <= least)
             bar.write(", ".join(f"{name} {value:.6g}" for name, value in row.items()), sys.stderr)
 
 
-def _record(recipe: Recipe, run: Path, network: keras.Model, progress: Progress, row: dict[str, float]) -> None:
+def _record(
+    recipe: Recipe, run: Path, network: keras.Model, progress: Progress, row: dict[str, float], *, is_best: bool
+) -> None:
     if not all(map(math.isfinite, row.values())):
         raise InputError(f"{recipe.path}: training diverged before step {progress.step}; lower learning_rate")
-    # Without validation patients, the latest model counts as the best.
-    if all(row.get("validation_loss", 0) <= earlier.get("validation_loss", 0) for earlier in progress.history):
+    if is_best:
         with _precision("float32"):
             plain = recipe.task.build()
         plain.set_weights(network.get_weights())
@@ -114,6 +127,14 @@ def _load_start(recipe: Recipe, network: keras.Model) -> None:
 
 def _mean(rows: Sequence[dict[str, float]]) -> dict[str, float]:
     return {name: float(np.mean([row[name] for row in rows])) for name in (rows[0] if rows else ())}
+
+
+@contextmanager
+def _weights(network: keras.Model, lender: keras.Model) -> Iterator[None]:
+    own = network.get_weights()
+    network.set_weights(lender.get_weights())
+    yield
+    network.set_weights(own)
 
 
 @contextmanager

@@ -2,6 +2,7 @@ import csv
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import keras
@@ -92,6 +93,30 @@ def test_a_killed_run_resumes_from_its_checkpoint(shards, tmp_path, write_recipe
         assert [array.item() for array in checkpoint.values() if array.dtype.kind == "i"] == [9]  # Adam's step
     with pytest.raises(InputError, match="started with another learning_rate"):
         loop.train(read_recipe(write_recipe(tmp_path, "rl-arcnn", steps=9, learning_rate=0.5)), shards, run)
+
+
+@pytest.mark.parametrize(("logged", "rate", "replaced"), [(0.0, 0.01, True), (1e9, 1.0, False)])
+def test_a_resumed_run_judges_its_best_model_afresh(
+    logged, rate, replaced, shards, tmp_path, write_recipe, monkeypatch
+):
+    """Another release may have logged its losses on another scale."""
+    path, run = write_recipe(tmp_path, steps=40, validate_every=20, learning_rate=0.01), tmp_path / "run"
+    save, optimizer = loop.save_checkpoint, loop._optimizer
+
+    def stop_half_way(run, network, progress):
+        for row in progress.history:
+            row["validation_loss"] = logged
+        save(run, network, progress)
+        if progress.step:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(loop, "save_checkpoint", stop_half_way)
+        loop.train(read_recipe(path), shards, run)
+    first = find_model(run).sha256
+    monkeypatch.setattr(loop, "_optimizer", lambda training: optimizer(replace(training, learning_rate=rate)))
+    loop.train(read_recipe(path), shards, run)
+    assert (find_model(run).sha256 != first) == replaced
 
 
 def test_fine_tuning_starts_from_the_shipped_weights(shards, tmp_path, run_command, write_recipe):
