@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,6 +38,10 @@ class Corrector:
         self.model = find_model(model or shipped_model(method), method) if method in _LEARNED else None
         self.weights_sha256 = self.model.sha256 if self.model else None
 
+    @cached_property
+    def _method(self) -> Callable[[np.ndarray, np.ndarray], Any]:
+        return _loaded(self.method, self.model)
+
     def correct(
         self,
         hu: np.ndarray,
@@ -56,7 +60,7 @@ class Corrector:
         nearby = [None] * len(hu) if nearby_metal is None else nearby_metal
         guesses = [first_guess(image, pixel_mm, near) for image, near in zip(seen, nearby, strict=True)]
         if chosen := [index for index, guess in enumerate(guesses) if guess.any()]:
-            method = _loaded(self.method, self.model)
+            method = self._method
 
             def run(index: int) -> None:
                 corrected, result.metal[index] = map(np.asarray, method(seen[index], guesses[index]))
