@@ -41,17 +41,17 @@ def _maps(network: keras.Model, guides: Guides) -> Tensor:
 
 
 def _maps_of_matter(network: keras.Model, guides: Guides) -> Tensor:
-    """The network is most of the work, so it skips the margins that NMAR has left as air."""
+    """The network is most of the work, so it skips the margins in which the first pass found only air."""
     size = ops.shape(guides.nmar)[0]
     (top, bottom), (left, right) = (_span(_matter(guides, axis=axis), size) for axis in (1, 0))
     maps = network(_encode(guides)[:, top:bottom, left:right], training=False)
     margins = [(0, 0), (top // 2, (size - bottom) // 2), (left // 2, (size - right) // 2), (0, 0)]
-    return ops.pad(maps - guided_unet.PLAIN_NMAR, margins) + guided_unet.PLAIN_NMAR
+    return ops.pad(maps - guided_unet.PLAIN_PRIOR, margins) + guided_unet.PLAIN_PRIOR
 
 
 @compiled
 def _matter(guides: Guides, *, axis: int) -> Tensor:
-    return ops.any((guides.nmar > _MATTER_HU) | (guides.metal > 0), axis)
+    return ops.any((guides.prior > _MATTER_HU) | (guides.metal > 0), axis)
 
 
 def _span(marked: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
