@@ -11,7 +11,7 @@ from markeras.errors import InputError
 from markeras.io.ct import check_grid
 from markeras.io.padding import find_padding
 from markeras.reduction.corrector import Correction, Corrector
-from markeras.reduction.screen import metal_mask, neighbours
+from markeras.reduction.screen import METAL_HU, metal_mask, neighbours
 
 
 def reduce(
@@ -44,18 +44,17 @@ def reduce_with_mask(
     given, spacing_mm = _checked(hu, pixel_mm, slice_mm)
     corrector = Corrector(method, model)
     stack = given.reshape(-1, *given.shape[-2:])
-    padding = np.stack([find_padding(image) for image in stack])
-    metal = np.stack(
-        [metal_mask(np.where(p, -1000, image), spacing_mm) for image, p in zip(stack, padding, strict=True)]
-    )
-    found = np.zeros_like(metal)
-    around = neighbours(np.array([mask.any() for mask in metal]), np.arange(len(stack)) * (slice_mm or 1e3))
+    metal, found = np.zeros((2, *stack.shape), bool)
+    for index in np.flatnonzero(stack.max((1, 2)) >= METAL_HU):
+        metal[index] = metal_mask(np.where(find_padding(stack[index]), -1000, stack[index]), spacing_mm)
+    around = neighbours(metal.any((1, 2)), np.arange(len(stack)) * (slice_mm or 1e3))
     chosen, size = [index for index, near in enumerate(around) if len(near)], corrector.batch_size
     with tqdm(desc="Correcting", total=len(chosen), unit="slice", leave=False, delay=2, disable=None) as bar:
         for batch in (chosen[first : first + size] for first in range(0, len(chosen), size)):
             nearby = np.stack([metal[around[index]].any(0) for index in batch])
+            padding = np.stack([find_padding(stack[index]) for index in batch])
             stack[batch], found[batch] = corrector.correct(
-                stack[batch], spacing_mm, padding=padding[batch], nearby_metal=nearby
+                stack[batch], spacing_mm, padding=padding, nearby_metal=nearby
             )
             bar.update(len(batch))
     return Correction(stack.reshape(given.shape), found.reshape(given.shape))

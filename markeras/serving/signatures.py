@@ -44,6 +44,10 @@ def _reducing(model: ModelFile) -> Signature:
 
     def one(item: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
         hu, pixel_mm = item
+        plain = {"corrected_hu": hu, "metal": tf.zeros_like(hu, tf.bool)}
+        return tf.cond(tf.reduce_max(hu) >= METAL_HU, lambda: bright(hu, pixel_mm), lambda: plain)
+
+    def bright(hu: Tensor, pixel_mm: Tensor) -> dict[str, Tensor]:
         padding = evident_padding(hu, ops)
         seen = tf.where(padding, AIR_HU, hu)
         corrected, metal = tf.cond(
