@@ -12,16 +12,20 @@ from markeras.jobs.simulate_scan import simulate_scans
 from markeras.tomography.cone_geometry import ConeGeometry
 
 
+def write_limb(folder):
+    x, y, z = np.ogrid[-70:70:1.0, -70:70:1.0, -110:110:1.0]
+    bone = np.hypot(x - 5 - z / 20, y) / (1 + np.exp(-((z / 35) ** 2)))
+    hu = np.select([bone < 9, bone < 14, np.hypot(x, 1.1 * y) < 60], [150, 1100, 30], -1000).astype(np.int16)
+    nibabel.save(nibabel.Nifti1Image(hu, np.eye(4)), folder / "limb.nii")
+    return folder / "limb.nii"
+
+
 def scans(views, pixels):
     if sys.argv[1:]:
         yield from (scan for folder in sys.argv[1:] for scan in find_scans(Path(folder)))
         return
-    x, y, z = np.ogrid[-70:70:1.0, -70:70:1.0, -110:110:1.0]
-    bone = np.hypot(x - 5 - z / 20, y) / (1 + np.exp(-((z / 35) ** 2)))
-    hu = np.select([bone < 9, bone < 14, np.hypot(x, 1.1 * y) < 60], [150, 1100, 30], -1000).astype(np.int16)
     geometry = ConeGeometry.circular(views=views, shape=(pixels, pixels), pixel_mm=0.305 * 976 / pixels)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        nibabel.save(nibabel.Nifti1Image(hu, np.eye(4)), folder / "limb.nii")
-        simulate_scans(folder / "limb.nii", folder / "limb", geometry, kinds=["k-wire", "plate", "outside"])
+        simulate_scans(write_limb(folder), folder / "limb", geometry, kinds=["k-wire", "plate", "outside"])
         yield from find_scans(folder)

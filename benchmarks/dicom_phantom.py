@@ -1,8 +1,5 @@
-"""A series for the benchmarks of `markeras reduce`, and a way to run a command and measure it."""
+"""A series for the benchmarks of `markeras reduce`."""
 
-import os
-import subprocess
-import sys
 from collections.abc import Container
 from pathlib import Path
 
@@ -10,15 +7,6 @@ import numpy as np
 import pydicom
 
 from markeras.io.dicom_new import write_new_series
-
-REDUCE = [sys.executable, "-m", "markeras", "reduce"]
-# A process starts with its parent's peak memory, so the parent must be small.
-_LAUNCHER = """
-import resource, subprocess, sys, time
-start = time.perf_counter()
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
 
 
 def write_phantom(folder: Path, slices: int, metal: Container[int] = (), *, size: int = 512) -> None:
@@ -39,11 +27,3 @@ def write_phantom(folder: Path, slices: int, metal: Container[int] = (), *, size
         dataset.ImagePositionPatient[2] = 2.5 * index
         dataset.PixelData = with_metal if index in metal else plain
         dataset.save_as(folder / f"{index:05}.dcm", enforce_file_format=True)
-
-
-def measure(*command: str | Path) -> tuple[float, float]:
-    """The seconds and the peak resident megabytes of a whole process."""
-    quiet = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3"}
-    printed = subprocess.check_output([sys.executable, "-S", "-c", _LAUNCHER, *command], env=quiet)
-    seconds, peak = map(float, printed.split())
-    return seconds, peak / (2**20 if sys.platform == "darwin" else 2**10)

@@ -9,7 +9,8 @@ import time
 from pathlib import Path
 
 import pydicom
-from dicom_phantom import REDUCE, measure, write_phantom
+from dicom_phantom import write_phantom
+from timing import MARKERAS, measure
 
 from markeras.jobs.reduce_files import reduce_files
 from markeras.reduction.corrector import Corrector
@@ -43,7 +44,7 @@ def main() -> None:
             ),
             "whole process": (
                 lambda: measure(sys.executable, "-c", script, source, out),
-                lambda: measure(*REDUCE, source, out, "--method", arguments.method),
+                lambda: measure(*MARKERAS, "reduce", source, out, "--method", arguments.method),
             ),
         }
         for name, pair in pairs.items():

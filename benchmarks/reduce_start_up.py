@@ -5,7 +5,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from dicom_phantom import REDUCE, measure, write_phantom
+from dicom_phantom import write_phantom
+from timing import MARKERAS, measure
 
 
 def main() -> None:
@@ -18,7 +19,11 @@ def main() -> None:
         imports, runs = [], []
         for run in range(3):
             imports.append(measure(sys.executable, "-c", "import tensorflow")[0])
-            runs.append(measure(*REDUCE, Path(scratch, "in"), Path(scratch, str(run)), "--method", arguments.method)[0])
+            runs.append(
+                measure(
+                    *MARKERAS, "reduce", Path(scratch, "in"), Path(scratch, str(run)), "--method", arguments.method
+                )[0]
+            )
     import_s, run_s = min(imports), min(runs)
     print(f"import tensorflow {import_s:.2f} s, markeras reduce {run_s:.2f} s, ratio {run_s / import_s:.2f}")
 

@@ -4,7 +4,8 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from dicom_phantom import REDUCE, measure, write_phantom
+from dicom_phantom import write_phantom
+from timing import MARKERAS, measure
 
 
 def main() -> None:
@@ -19,7 +20,9 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as scratch:
                 write_phantom(Path(scratch, "in"), count, range(every // 2, count, every) if every else ())
                 results.append(
-                    measure(*REDUCE, Path(scratch, "in"), Path(scratch, "out"), "--method", arguments.method)
+                    measure(
+                        *MARKERAS, "reduce", Path(scratch, "in"), Path(scratch, "out"), "--method", arguments.method
+                    )
                 )
             print(f"{name}, {count} slices: {results[-1][0]:.1f} s, {results[-1][1]:.0f} MB")
         (short_s, short_mb), (long_s, long_mb) = results

@@ -1,0 +1,99 @@
+"""Correcting CT through each interface, as whole processes, on small and large inputs.
+
+The peer is `import tensorflow` and RL-ARCNN's forward pass for each slice with metal, with no reading or writing.
+"""
+
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+import numpy as np
+import tensorflow as tf
+from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian
+from pynetdicom import AE, evt
+from timing import CLIENT, MARKERAS, best_seconds, measure
+
+import markeras
+from markeras.io.dicom_new import write_new_series
+from markeras.networks.store import find_model, shipped_model
+from markeras.serving.export import export_models
+from markeras.serving.forwarding import Destination, forward
+from markeras.simulation.phantoms import FIELD_MM, pelvis
+
+LOOPBACK = "127.0.0.1"
+# Slices, of which a tenth and at least one have metal; the matrix; the implant.
+CASES = [(1, 256, "hips"), (1, 512, "seed"), (1, 512, "hips"), (1, 1024, "hips"), (100, 512, "hips")]
+CASES += [(1000, 512, "hips"), (100, 1024, "seed")]
+
+
+def series_of(slices, matrix, implant):
+    clean, seed = pelvis(matrix, seed=7), np.zeros((matrix, matrix), bool)
+    seed[matrix // 2, matrix // 2] = True
+    scan = markeras.add_metal(clean, FIELD_MM / matrix, seed if implant == "seed" else implant, material="gold", seed=7)
+    hu = np.stack([np.rint(clean).astype(np.int16)] * slices)
+    hu[slices // 2 :][: max(slices // 10, 1)] = scan.artifact
+    return hu
+
+
+def node_seconds(files, scratch):
+    """From starting the node until the destination has the last image, with no quiet period."""
+    stored = threading.Semaphore(0)
+    planning = AE("TPS")
+    planning.add_supported_context(CTImageStorage, ExplicitVRLittleEndian)
+    server = planning.start_server(
+        (LOOPBACK, 0), False, evt_handlers=[(evt.EVT_C_STORE, lambda _: stored.release() or 0)]
+    )
+    with socket.create_server((LOOPBACK, 0)) as free:
+        port = free.getsockname()[1]
+    options = f"--caller CT --forward TPS@{LOOPBACK}:{server.server_address[1]} --port {port} --quiet-seconds 0"
+    start = time.perf_counter()
+    with subprocess.Popen([*MARKERAS, "listen", scratch / "spool", *options.split()], stderr=subprocess.PIPE) as node:
+        try:
+            next(line for line in node.stderr if b"listening" in line)
+            forward(
+                files, scratch / "sent", Destination("MARKERAS", LOOPBACK, port), ae_title="CT", may_start=lambda: 1
+            )
+            if not all(stored.acquire(timeout=600) for _ in files):
+                raise TimeoutError("the node did not forward the series")
+            return time.perf_counter() - start
+        finally:
+            node.terminate()
+            planning.shutdown()
+
+
+@click.command(help=__doc__)
+@click.option("--least-slices", default=1, help="Leave out the smaller cases.")
+def main(least_slices):
+    forward_pass = tf.function(find_model(shipped_model("rl-arcnn")).load())
+    images = {matrix: tf.zeros((1, matrix, matrix, 1)) for _, matrix, _ in CASES}
+    peer_s = best_seconds({size: lambda x=image: forward_pass(x).numpy() for size, image in images.items()}, 1)
+    import_s = min(measure(sys.executable, "-c", "import tensorflow")[0] for _ in range(2))
+    print(
+        "| Slices (with metal) | Matrix | Implant | Command | Python | SavedModel | Node | Peer |\n" + "|---" * 8 + "|"
+    )
+    with TemporaryDirectory() as repository:
+        ((model, _),) = export_models(Path(repository), [shipped_model("unet")])
+        for slices, matrix, implant in (case for case in CASES if case[0] >= least_slices):
+            with TemporaryDirectory() as name:
+                scratch, hu, pixel_mm = Path(name), series_of(slices, matrix, implant), FIELD_MM / matrix
+                np.save(scratch / "hu.npy", hu)
+                files = write_new_series(scratch / "in", hu, pixel_mm=pixel_mm, slice_mm=2.5)
+                with_metal = int((hu.max((1, 2)) >= 2500).sum())
+                seconds = [
+                    measure(*MARKERAS, "reduce", scratch / "in", scratch / "out")[0],
+                    measure(*CLIENT, "reduce", scratch / "hu.npy", str(pixel_mm))[0],
+                    measure(*CLIENT, "served_reduce", model, scratch / "hu.npy", str(pixel_mm))[0],
+                    node_seconds(files, scratch),
+                ]
+            peer = import_s + with_metal * peer_s[matrix]
+            cells = " | ".join(f"{ours:.1f} s ({ours / peer:.2f})" for ours in seconds)
+            print(f"| {slices} ({with_metal}) | {matrix} | {implant} | {cells} | {peer:.1f} s |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
