@@ -16,7 +16,7 @@ SIZE_MULTIPLE = 2**LEVELS
 _FEATURES = 8
 _MAPS = 5
 # The output that `decode` takes to the prior as it is, and to no implant.
-PLAIN_PRIOR = np.tile(np.float32([-20, -20, 20, 0, -10]), 4)
+PLAIN_PRIOR = np.tile(np.array([-20, -20, 20, 0, -10], np.float32), 4)
 
 
 def build_guided_unet(widths: Sequence[int], blocks: Sequence[int]) -> keras.Model:
