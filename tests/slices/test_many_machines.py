@@ -16,8 +16,8 @@ import sys, numpy
 from markeras.training import loop
 from markeras.cli import main
 record = loop._record
-def spy(recipe, run, network, *rest):
-    record(recipe, run, network, *rest)
+def spy(recipe, run, network, *rest, **options):
+    record(recipe, run, network, *rest, **options)
     numpy.save(sys.argv[1], network.get_weights()[0])
 loop._record = spy
 main(sys.argv[2:])
