@@ -7,7 +7,7 @@ from markeras.reduction.filters import connected, dilate
 from markeras.reduction.screen import METAL_HU
 
 DENSE_HU = 2000.0
-_SURE, _DOUBTFUL, _HOPELESS = 0.5, 0.07, 0.02
+_SURE, _DOUBTFUL, _HOPELESS = 0.5, 0.07, 0.004
 
 
 def kept_pixels(hu: Tensor, guess: Tensor, implant: Tensor) -> Tensor:

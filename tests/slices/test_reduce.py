@@ -119,7 +119,7 @@ def test_whatever_the_network_says_no_separate_bright_object_is_a_streak(seed):
 
 def test_a_streaks_fading_tail_is_corrected_and_a_faint_peak_within_it_is_kept():
     implant = np.tile(0.9 * 0.8 ** np.arange(40, dtype=np.float32), (9, 1))
-    implant[4, 30] = 0.05
+    implant[4, 30] = 0.01
     streaks = np.asarray(streaks_among(ops.ones(implant.shape, "bool"), ops.convert_to_tensor(implant)))
     assert np.flatnonzero(~streaks[4]).tolist() == [*range(12), 30]
 
