@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from markeras.simulation import applicators
 from markeras.simulation.applicators import scattered
-from markeras.simulation.draws import pick
+from markeras.simulation.draws import log_uniform, pick
 from markeras.simulation.scene import Metal, Part, Soft, moved
 from markeras.simulation.shapes import Solid, ball, bar, ellipsoid, rod
 
@@ -98,7 +98,7 @@ def fragments(rng: Generator) -> list[Part]:
     parts: list[Part] = []
     for _ in range(rng.integers(1, 4)):
         metal = pick(rng, titanium=3, steel=3, copper=1, aluminium=1, silver=0.5, tantalum=0.5, platinum=0.5)
-        size = np.exp(rng.uniform(np.log(2), np.log(9 if metal in ("tantalum", "platinum") else 32), 2))
+        size = np.array([log_uniform(rng, 2, 9 if metal in ("tantalum", "platinum") else 32) for _ in range(2)])
         solid = _lump(size, 40) if rng.random() < 0.7 else bar(*size)
         if size.min() > 6 and rng.random() < 0.4:
             solid -= _lump(size - rng.uniform(1, 5), 40)
