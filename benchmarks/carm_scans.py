@@ -7,8 +7,8 @@ from pathlib import Path
 import nibabel
 import numpy as np
 
-from markeras.io.scan_folder import find_scans
-from markeras.jobs.simulate_scan import simulate_scans
+from markeras.carm.files.scan_folder import find_scans
+from markeras.carm.simulate_files import simulate_scans
 from markeras.tomography.cone_geometry import ConeGeometry
 
 

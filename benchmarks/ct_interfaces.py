@@ -21,8 +21,8 @@ from timing import CLIENT, MARKERAS, best_seconds, measure
 import markeras
 from markeras.io.dicom_new import write_new_series
 from markeras.networks.store import find_model, shipped_model
+from markeras.node.forwarding import Destination, forward
 from markeras.serving.export import export_models
-from markeras.serving.forwarding import Destination, forward
 from markeras.simulation.phantoms import FIELD_MM, pelvis
 
 LOOPBACK = "127.0.0.1"

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import click
 
-from markeras.evaluation.slice_scores import score_table
-from markeras.jobs.score_slices import score_slices
-from markeras.records.shards import build_shards
-from markeras.reduction.corrector import Corrector
+from markeras.ct.correction.corrector import Corrector
+from markeras.ct.learning.evaluate import score_slices
+from markeras.ct.learning.scores import score_table
+from markeras.learning import read_recipe
 from markeras.training.loop import train
-from markeras.training.recipe import read_recipe
+from markeras.training.records.shards import build_shards
 
 PIPELINES = Path(__file__).parents[1] / "pipelines"
 

@@ -12,8 +12,8 @@ import pydicom
 from dicom_phantom import write_phantom
 from timing import MARKERAS, measure
 
-from markeras.jobs.reduce_files import reduce_files
-from markeras.reduction.corrector import Corrector
+from markeras.ct.correction.corrector import Corrector
+from markeras.ct.reduce_files import reduce_files
 
 
 def copy_with_pydicom(source: Path, out: Path) -> None:

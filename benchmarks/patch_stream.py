@@ -7,12 +7,12 @@ import click
 import numpy as np
 from timing import best_seconds
 
-from markeras.datasets.slice_plan import SliceData, plan_slices
+from markeras.ct.learning.plan import SliceData, plan_slices
+from markeras.ct.learning.tasks import RlArcnnTask
 from markeras.io.dicom_new import write_new_series
-from markeras.records.shards import build_shards
-from markeras.records.stream import stream_patches
 from markeras.simulation.phantoms import FIELD_MM, pelvis
-from markeras.training.slice_tasks import RlArcnnTask
+from markeras.training.records.shards import build_shards
+from markeras.training.records.stream import stream_patches
 
 BATCH, BATCHES = 64, 600
 

@@ -5,11 +5,11 @@ from carm_scans import scans
 from scipy import ndimage
 
 import markeras
-from markeras.datasets.projections_files import Exposure
-from markeras.io.geometry_file import read_geometry
+from markeras.carm.check.consistency import check
+from markeras.carm.files.geometry_file import read_geometry
+from markeras.carm.files.projections import Exposure
+from markeras.carm.reconstruction.inpainting import reconstruct, reconstruction_grid
 from markeras.io.stacks import read_masks, read_stack
-from markeras.segmentation.consistency import check
-from markeras.segmentation.inpainting import reconstruct, reconstruction_grid
 from markeras.tomography.cone_projectors import Projector
 
 VOXELS, WATER_PER_MM, METAL_HU = 192, 0.02, 2500

@@ -5,10 +5,10 @@ import time
 import numpy as np
 from carm_scans import scans
 
-from markeras.datasets.projections_files import read_labelled
-from markeras.evaluation.mask_metrics import mask_scores
-from markeras.segmentation.api import THRESHOLD, segmentation_model
-from markeras.segmentation.inference import Segmenter
+from markeras.carm.api import THRESHOLD, segmentation_model
+from markeras.carm.files.projections import read_labelled
+from markeras.carm.learning.scores import mask_scores
+from markeras.carm.segmentation.inference import Segmenter
 
 VIEWS = 4
 

@@ -11,8 +11,8 @@ from timing import best_seconds
 
 import markeras
 from markeras.backend import without_xla
+from markeras.ct.correction import corrector
 from markeras.networks.store import find_model, shipped_model
-from markeras.reduction import corrector
 from markeras.serving.export import export_models
 from markeras.simulation.phantoms import FIELD_MM, pelvis
 

@@ -18,17 +18,17 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from markeras.carm.api import consistency_check, line_integrals, reconstruct, segment
+    from markeras.ct.api import reduce, reduce_with_mask
     from markeras.errors import InputError
-    from markeras.reduction.api import reduce, reduce_with_mask
-    from markeras.segmentation.api import consistency_check, line_integrals, reconstruct, segment
     from markeras.simulation.insertion import add_metal
     from markeras.tomography.cone_geometry import ConeGeometry
 else:
     # Public names load on first use, so that `markeras --help` imports neither NumPy nor Keras.
     _HOMES = {
         "errors": ("InputError",),
-        "reduction.api": ("reduce", "reduce_with_mask"),
-        "segmentation.api": ("consistency_check", "line_integrals", "reconstruct", "segment"),
+        "ct.api": ("reduce", "reduce_with_mask"),
+        "carm.api": ("consistency_check", "line_integrals", "reconstruct", "segment"),
         "simulation.insertion": ("add_metal",),
         "tomography.cone_geometry": ("ConeGeometry",),
     }

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
-    from markeras.datasets.plan import Plan
+    from markeras.training.plan import Plan
 
 beam_option = click.option(
     "--beam",
@@ -16,8 +16,8 @@ beam_option = click.option(
 
 
 def build(plan: "Plan", out: Path, beam: str | None) -> None:
-    from markeras.records.beam import build_shards_on_beam
-    from markeras.records.shards import build_shards
+    from markeras.training.records.beam import build_shards_on_beam
+    from markeras.training.records.shards import build_shards
 
     manifest = build_shards(plan, out) if beam is None else build_shards_on_beam(plan, out, beam)
     for split in dict.fromkeys(shard["split"] for shard in manifest.shards):

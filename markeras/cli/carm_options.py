@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from markeras.jobs.scan_input import ScanInput
+    from markeras.carm.files.scan_input import ScanInput
 
 EXISTING = click.Path(exists=True, path_type=Path)
 POSITIVE = click.FloatRange(0, math.inf, min_open=True, max_open=True)
@@ -76,8 +76,8 @@ def scan_input(projections: Path, options: dict[str, Any]) -> "ScanInput":
     if line_integrals and (flat or dark or i0):
         raise click.UsageError("--line-integrals cannot go with --flat, --dark or --i0.")
 
-    from markeras.datasets.projections_files import Exposure
-    from markeras.jobs.scan_input import ScanInput
+    from markeras.carm.files.projections import Exposure
+    from markeras.carm.files.scan_input import ScanInput
 
     exposure = Exposure(flat, dark, i0, line_integrals)
     return ScanInput(

@@ -42,8 +42,8 @@ def series(
     if json_path and json_path.suffix.lower() != ".json":
         raise click.BadParameter("the name must end in .json", param_hint="--json")
 
-    from markeras.evaluation.commissioning import Sphere
-    from markeras.jobs.compare_series import compare_series, table, write_json
+    from markeras.ct.commissioning.compare_series import compare_series, table, write_json
+    from markeras.ct.commissioning.figures import Sphere
 
     ignore_header_faults()
     spheres = [Sphere(name, (x, y, z), radius) for name, x, y, z, radius in regions]

@@ -25,8 +25,8 @@ def build_projections(
     A scan is a folder with `projections`, and either `masks` or the same scan `without-metal`. Look at the labels of
     measured scans in OUT/overlays.
     """
-    from markeras.datasets.projections import ProjectionSettings, plan_projections
-    from markeras.jobs.projection_records import labels_inspected
+    from markeras.carm.learning.examples import ProjectionSettings, plan_projections
+    from markeras.carm.learning.labels import labels_inspected
 
     plan = plan_projections(scans, ProjectionSettings(views_per_scan, validation, seed))
     with labels_inspected(scans, out):
@@ -41,6 +41,6 @@ def build_projections(
 @sliding_option
 def evaluate_segmentation(scans: Path, models: tuple[Path, ...], sliding: bool) -> None:
     """Print AUC, IoU, Dice, precision and recall on the labelled C-arm SCANS under a folder."""
-    from markeras.jobs import evaluate_segmentation as job
+    from markeras.carm.learning import evaluate as job
 
     click.echo(job.evaluate_segmentation(scans, models, sliding=sliding))

@@ -73,10 +73,10 @@ def listen(spool: Path, forward: str, method: str, model: Path | None, **setting
     if not 0 < int(port) < 65536:
         raise click.BadParameter(f"{port} is not a port", param_hint="--forward")
 
-    from markeras.reduction.corrector import Corrector
-    from markeras.serving.forwarding import Destination
-    from markeras.serving.node import Node, Settings
-    from markeras.serving.spool import log
+    from markeras.ct.correction.corrector import Corrector
+    from markeras.node.forwarding import Destination
+    from markeras.node.listener import Node, Settings
+    from markeras.node.spool import log
 
     handler = logging.StreamHandler()
     handler.setFormatter(_OneLine("%(asctime)s %(levelname)s %(message)s"))

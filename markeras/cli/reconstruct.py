@@ -28,7 +28,7 @@ def reconstruct(projections: Path, out: Path, **options: Any) -> None:
         raise click.UsageError("Give only one of --masks, --model and --uncorrected.")
     scan = shared.scan_input(projections, options)
 
-    from markeras.jobs.reconstruct import reconstruct_scan
+    from markeras.carm.reconstruct_files import reconstruct_scan
 
     grid, discarded = reconstruct_scan(scan, out, **options)
     shared.echo_discarded([asdict(one) for one in discarded])

@@ -54,8 +54,8 @@ def reduce(source: Path, out: Path, method: str, model: Path | None, allow_corre
     OUT gets a new series for each, and a report. Running again finishes an interrupted job.
     The exit status is 3 if some CT was left out, and 1 if all of it was.
     """
-    from markeras.jobs.reduce_files import Written, reduce_files
-    from markeras.reduction.corrector import Corrector
+    from markeras.ct.correction.corrector import Corrector
+    from markeras.ct.reduce_files import Written, reduce_files
 
     def say(event: Written | str) -> None:
         if isinstance(event, str):

@@ -28,7 +28,7 @@ def segment(projections: Path, out: Path, no_check: bool, **options: Any) -> Non
     options["geometry"] = None if no_check else options["geometry"]
     scan = shared.scan_input(projections, options)
 
-    from markeras.jobs.segment import segment_scan
+    from markeras.carm.segment_files import segment_scan
 
     shared.echo_report(segment_scan(scan, out, **options), out)
 
@@ -52,7 +52,7 @@ def check(masks: Path, out: Path, geometry: Path, pixel_mm: float | None, **sett
 
     The folder OUT gets masks.tif with one page a view, the 3D metal, a picture and a report.
     """
-    from markeras.jobs.scan_input import ScanInput
-    from markeras.jobs.segment import check_masks
+    from markeras.carm.files.scan_input import ScanInput
+    from markeras.carm.segment_files import check_masks
 
     shared.echo_report(check_masks(ScanInput(masks, geometry, pixel_mm=pixel_mm), out, **settings), out)

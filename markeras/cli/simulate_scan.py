@@ -36,8 +36,10 @@ def simulate_scan(
     seed: int,
 ) -> None:
     """Simulate C-arm scans of the CT VOLUME with implants, and write them with their true masks into OUT."""
-    from markeras.io.geometry_file import read_geometry
-    from markeras.jobs.simulate_scan import simulate_scans
+    from markeras.carm.files.geometry_file import read_geometry
+    from markeras.carm.simulate_files import simulate_scans
+    from markeras.carm.simulator.anatomy import Anatomy
+    from markeras.ct.files.series import read_even_volume
     from markeras.tomography.cone_geometry import ConeGeometry
 
     if geometry:
@@ -45,5 +47,8 @@ def simulate_scan(
     else:
         scanner = ConeGeometry.circular(views=views, shape=(pixels, pixels), pixel_mm=0.305 * 976 / pixels)
     kinds = [kind.strip().lower() for kind in implants.split(",") if kind.strip()]
-    simulate_scans(volume, out, scanner, scans=scans, kinds=kinds, varied=varied, seed=seed)
+    hu, spacing_mm, patient = read_even_volume(volume)
+    simulate_scans(
+        Anatomy.resampled(hu, spacing_mm), patient, out, scanner, scans=scans, kinds=kinds, varied=varied, seed=seed
+    )
     click.echo(f"Wrote {scans} scan{'s' * (scans > 1)} of {len(scanner)} views to {out}")

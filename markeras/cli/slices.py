@@ -15,7 +15,7 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 @click.argument("out", type=_FOLDER, default="demo")
 def demo(out: Path) -> None:
     """Scan a pelvis phantom with a brachytherapy applicator, correct it, and draw it before and after."""
-    from markeras.jobs.demo import run_demo
+    from markeras.ct.demo import run_demo
 
     result = run_demo(out)
     click.echo(f"Simulated scan: {result.scan}\nCorrected series: {result.corrected}")
@@ -49,7 +49,7 @@ def simulate_series(
         raise click.UsageError("give --implant or --mask, not both")
     if material and not mask:
         raise click.UsageError("--material needs --mask: each kind of implant has its own metals")
-    from markeras.jobs import simulate_series as job
+    from markeras.ct import simulate_series as job
     from markeras.simulation.scanner import Scanner
 
     scanner, what = Scanner(kvp=kvp, photons=photons), mask or implant or "ovoids"
@@ -69,8 +69,8 @@ def build_slices(source: Path, out: Path, recipe: Path | None, beam: str | None,
     """Simulate metal in the clean DICOM or NIfTI slices under IN, and write shards. Run it again to resume."""
     from dataclasses import replace
 
-    from markeras.datasets.slice_plan import SliceData, plan_slices
-    from markeras.training.recipe import read_recipe
+    from markeras.ct.learning.plan import SliceData, plan_slices
+    from markeras.learning import read_recipe
 
     data = read_recipe(recipe).data if recipe else SliceData()
     if not isinstance(data, SliceData):
@@ -86,10 +86,10 @@ def build_slices(source: Path, out: Path, recipe: Path | None, beam: str | None,
 @click.option("--model", "models", multiple=True, type=_EXISTING, help="A run or a model file; may be repeated.")
 def evaluate_slices(data: Path, split: str, methods: tuple[str, ...], models: tuple[Path, ...]) -> None:
     """Score methods and models on the held-out patients of the shards in DATA."""
-    from markeras.evaluation.slice_scores import score_table
-    from markeras.jobs.score_slices import score_slices
+    from markeras.ct.correction.corrector import METHODS, Corrector
+    from markeras.ct.learning.evaluate import score_slices
+    from markeras.ct.learning.scores import score_table
     from markeras.networks.store import find_model
-    from markeras.reduction.corrector import METHODS, Corrector
 
     correctors = {method: Corrector(method) for method in methods or (() if models else METHODS[::-1])}
     correctors |= {str(model): Corrector(find_model(model).task, model) for model in models}

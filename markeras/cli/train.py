@@ -14,9 +14,9 @@ def train(recipe: Path, data: Path, run: Path) -> None:
 
     DATA is a folder of shards from `build-tfrecords`, or the clean data from which the recipe builds its own.
     """
+    from markeras.learning import read_recipe
     from markeras.networks.store import MODEL_NAME
     from markeras.training import loop
-    from markeras.training.recipe import read_recipe
     from markeras.training.replicas import find_replicas
 
     replicas = find_replicas()

@@ -1,1 +1,1 @@
-"""Files to arrays and back."""
+"""What both jobs need of files: atomic writes, DICOM basics and volumes."""

@@ -11,8 +11,8 @@ from pydicom.multival import MultiValue
 from pydicom.tag import BaseTag
 from pydicom.uid import ExplicitVRBigEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
+from markeras.errors import blaming
 from markeras.io import dicom_jpeg
-from markeras.io.ct import blaming
 
 dicom_jpeg.register()
 

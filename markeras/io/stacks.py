@@ -11,9 +11,8 @@ import numpy as np
 import tifffile
 from pydicom import Dataset
 
-from markeras.errors import InputError
+from markeras.errors import InputError, blaming
 from markeras.io.atomic import whole_file
-from markeras.io.ct import blaming
 from markeras.io.dicom_file import looks_like_dicom, numbers, open_dicom
 from markeras.io.metaimage import read_metaimage
 

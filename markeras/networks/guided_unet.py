@@ -10,6 +10,7 @@ import numpy as np
 from keras import layers, ops
 
 from markeras.backend import Tensor
+from markeras.constants import AIR_HU
 
 LEVELS = 4
 SIZE_MULTIPLE = 2**LEVELS
@@ -43,7 +44,7 @@ def encode(artifact: Tensor, li: Tensor, nmar: Tensor, prior: Tensor, metal: Ten
             _compress(li - nmar, 30) / 2,
             _compress(prior - nmar, 30) / 2,
             artifact / 1500,
-            ops.cast(artifact <= -1000, "float32") / 2,
+            ops.cast(artifact <= AIR_HU, "float32") / 2,
             metal,
             2 * ops.sqrt(shadow) - 0.5,
         ],

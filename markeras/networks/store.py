@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from markeras.errors import InputError
+from markeras.errors import InputError, check_version
 from markeras.io.atomic import whole_file
 
 if TYPE_CHECKING:
@@ -52,8 +52,7 @@ def find_model(model: Path | str, task: str | None = None) -> ModelFile:
         raise InputError(f"{path}: not a model that `markeras train` wrote") from error
     if damaged:
         raise InputError(f"{path}: the file is damaged")
-    if about["version"] > FORMAT_VERSION:
-        raise InputError(f"{path}: model format {about['version']} needs a newer markeras")
+    check_version("model", about.get("version"), FORMAT_VERSION, path)
     if task not in (None, about["task"]):
         raise InputError(f"{path}: expected a model for {task}; this one is for {about['task']}")
     return ModelFile(path, about["task"], about["settings"], hashlib.sha256(path.read_bytes()).hexdigest())

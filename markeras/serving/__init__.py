@@ -1,1 +1,1 @@
-"""SavedModel export and the DICOM node."""
+"""SavedModels for TensorFlow Serving."""

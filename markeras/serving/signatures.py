@@ -9,16 +9,16 @@ import tensorflow as tf
 from keras import ops
 
 from markeras.backend import Tensor
-from markeras.io.ct import MATRIX_LIMITS, PIXEL_MM_LIMITS
-from markeras.io.padding import evident_padding
+from markeras.carm.check.consistency import MAX_VIEWS, checked_masks
+from markeras.carm.detector.exposure import MIN_PIXELS
+from markeras.carm.segmentation.inference import metal_probability
+from markeras.constants import AIR_HU, METAL_HU
+from markeras.ct.correction.methods import slice_method
+from markeras.ct.correction.screen import metal_mask
+from markeras.ct.files.padding import evident_padding
+from markeras.ct.files.slices import MATRIX_LIMITS, PIXEL_MM_LIMITS
 from markeras.networks import segmenter
 from markeras.networks.store import ModelFile
-from markeras.reduction.methods import slice_method
-from markeras.reduction.screen import METAL_HU, holds_metal
-from markeras.segmentation.consistency import MAX_VIEWS, checked_masks
-from markeras.segmentation.exposure import MIN_PIXELS
-from markeras.segmentation.inference import metal_probability
-from markeras.simulation.materials import AIR_HU
 from markeras.simulation.phantoms import FIELD_MM, pelvis
 from markeras.tomography.cone_geometry import ConeGeometry
 
@@ -50,11 +50,8 @@ def _reducing(model: ModelFile) -> Signature:
     def bright(hu: Tensor, pixel_mm: Tensor) -> dict[str, Tensor]:
         padding = evident_padding(hu, ops)
         seen = tf.where(padding, AIR_HU, hu)
-        corrected, metal = tf.cond(
-            holds_metal(seen, pixel_mm, ops),
-            lambda: method(seen, seen >= METAL_HU),
-            lambda: (seen, tf.zeros_like(padding)),
-        )
+        guess = metal_mask(seen, pixel_mm, ops)
+        corrected, metal = tf.cond(ops.any(guess), lambda: method(seen, guess), lambda: (seen, guess))
         return {"corrected_hu": tf.where(padding, hu, corrected), "metal": metal}
 
     def reduce(hu: Tensor, pixel_mm: Tensor) -> dict[str, Tensor]:

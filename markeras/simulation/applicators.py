@@ -5,8 +5,8 @@ from math import pi, radians
 import numpy as np
 from numpy.random import Generator
 
+from markeras.constants import AIR_HU
 from markeras.simulation.draws import pick
-from markeras.simulation.materials import AIR_HU
 from markeras.simulation.scene import Metal, Part, Soft, moved
 from markeras.simulation.shapes import Solid, ball, ellipsoid, rod, torus
 

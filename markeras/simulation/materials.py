@@ -13,9 +13,6 @@ with (files(__package__) / "physics.npz").open("rb") as _file:
 MATERIALS: tuple[str, ...] = tuple(TABLES["materials"].tolist())
 METALS = tuple(name for name in MATERIALS if name not in ("water", "bone"))
 REFERENCE_KEV = 70.0
-AIR_HU = -1000.0
-# The 12-bit scale, to which most scanners clip.
-HU_RANGE = (-1024.0, 3071.0)
 
 
 def attenuation_per_mm(material: str, kev: ArrayLike = REFERENCE_KEV) -> np.ndarray:

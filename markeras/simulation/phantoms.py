@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from markeras.simulation.materials import AIR_HU
+from markeras.constants import AIR_HU
 from markeras.simulation.scene import Metal, Part, Soft, moved
 from markeras.simulation.shapes import ball, rod
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy import ndimage
 
+from markeras.constants import BODY_HU
 from markeras.errors import InputError
 from markeras.simulation.implants import IMPLANTS, Implant
 from markeras.simulation.scene import Part, moved
@@ -22,7 +23,7 @@ class Survey:
 
     def __init__(self, hu: np.ndarray, pixel_mm: float) -> None:
         self._hu, self._step_mm = hu[::_STEP, ::_STEP], pixel_mm * _STEP
-        self._body = ndimage.binary_fill_holes(ndimage.binary_opening(self._hu > -500))
+        self._body = ndimage.binary_fill_holes(ndimage.binary_opening(self._hu > BODY_HU))
         self._depth_mm = ndimage.distance_transform_edt(np.pad(self._body, 1))[1:-1, 1:-1] * self._step_mm
         self._y, self._x = (np.indices(self._hu.shape) * _STEP - (np.array(hu.shape)[:, None, None] - 1) / 2) * pixel_mm
         self._aside_mm = self._x - (self._x[self._body].mean() if self._body.any() else 0)

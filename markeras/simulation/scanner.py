@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
+from markeras.constants import HU_RANGE
 from markeras.simulation.draws import log_uniform
-from markeras.simulation.materials import HU_RANGE
 from markeras.simulation.spectra import Spectrum, tube_spectrum
 from markeras.tomography.beam import Beam
 

@@ -7,7 +7,8 @@ import numpy as np
 from scipy import ndimage
 from skimage.measure import find_contours
 
-from markeras.simulation.materials import AIR_HU, hounsfield
+from markeras.constants import AIR_HU
+from markeras.simulation.materials import hounsfield
 from markeras.simulation.shapes import Solid
 
 _METAL_STEP_MM = 0.16

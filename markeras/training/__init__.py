@@ -1,1 +1,1 @@
-"""Recipes, losses and the training loop."""
+"""Recipes, shards and the training loop, for any task."""

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from markeras.errors import InputError
+from markeras.errors import InputError, check_version
 from markeras.io.atomic import whole_file
 
 FORMAT_VERSION = 1
@@ -39,8 +39,7 @@ def restore_checkpoint(run: Path, network: keras.Model, identity: dict[str, Any]
         state = json.loads(arrays["state"].item())
     except (zipfile.BadZipFile, ValueError, KeyError, EOFError) as error:
         raise InputError(f"{path}: the checkpoint is damaged") from error
-    if (version := state.pop("version")) > FORMAT_VERSION:
-        raise InputError(f"{path}: checkpoint format {version} needs a newer markeras")
+    check_version("checkpoint", state.pop("version", None), FORMAT_VERSION, path)
     if changed := _changes(state["identity"], identity):
         raise InputError(f"{run}: was started with another {changed[0]}; choose another folder")
     for index, variable in enumerate(_variables(network)):

@@ -10,8 +10,8 @@ from tqdm import tqdm
 
 from markeras.backend import Tensor
 from markeras.errors import InputError
-from markeras.records.manifest import Manifest
 from markeras.training.recipe import Recipe
+from markeras.training.records.manifest import Manifest
 from markeras.training.replicas import OneDevice
 
 Batch: TypeAlias = tuple[Tensor, Tensor]
@@ -35,7 +35,7 @@ def open_feed(recipe: Recipe, data: Path, run: Path, replicas: OneDevice) -> Fee
         return _ShardFeed(recipe, data, manifest, replicas)
     if replicas.workers > 1:
         raise InputError(f"{data}: several workers need shards; run `markeras build-tfrecords` first")
-    from markeras.records.shards import build_shards
+    from markeras.training.records.shards import build_shards
 
     manifest = build_shards(recipe.task.plan(data, recipe.data), run / "records")
     return _ShardFeed(recipe, run / "records", manifest, replicas)
@@ -58,7 +58,7 @@ class _ShardFeed:
     def batches(self, split: str, seed: int) -> Iterator[Batch]:
         import tensorflow as tf
 
-        from markeras.records.stream import stream_patches
+        from markeras.training.records.stream import stream_patches
 
         task, replicas, paths = self._recipe.task, self._replicas, self.manifest.paths(self._folder, split)
         if split == "train":
@@ -85,7 +85,7 @@ class _HeldFeed:
         self.manifest = Manifest.of(self._plan)
 
     def batches(self, split: str, seed: int) -> Iterator[Batch]:
-        from markeras.records.memory import held_patches, hold_examples
+        from markeras.training.records.memory import held_patches, hold_examples
 
         task = self._recipe.task
         examples = hold_examples([job for job in self._plan.jobs if job.split == split], task.features)

@@ -2,13 +2,14 @@
 
 import math
 import tomllib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from markeras.errors import InputError
+from markeras.errors import InputError, check_version
 from markeras.settings import as_table, parse_settings, require_range
-from markeras.training.task import Task, task_named
+from markeras.training.task import Task
 
 FORMAT_VERSION = 1
 _TABLES = ("network", "data", "training")
@@ -55,23 +56,24 @@ class Recipe:
         return {"version": FORMAT_VERSION, "task": self.task_name, **tables}
 
 
-def read_recipe(path: Path) -> Recipe:
+def parse_recipe(path: Path, tasks: Mapping[str, type[Task]]) -> Recipe:
     try:
-        return _parse(path, tomllib.loads(path.read_text("utf-8-sig")))
+        return _parse(path, tomllib.loads(path.read_text("utf-8-sig")), tasks)
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: a recipe must be saved as UTF-8") from error
     except (InputError, tomllib.TOMLDecodeError) as error:
         raise InputError(f"{path}: {error}") from error
 
 
-def _parse(path: Path, document: dict[str, Any]) -> Recipe:
-    if document.get("version") != FORMAT_VERSION:
-        raise InputError(f"expected version = {FORMAT_VERSION}; got {document.get('version')!r}")
+def _parse(path: Path, document: dict[str, Any], tasks: Mapping[str, type[Task]]) -> Recipe:
+    check_version("recipe", document.get("version"), FORMAT_VERSION)
     for key, value in document.items():
         if key not in ("version", "task") and not (key in _TABLES and isinstance(value, dict)):
             raise InputError(f"unknown entry {key!r}: a recipe has version, task, [network], [data] and [training]")
     name = str(document.get("task", ""))
-    kind = task_named(name)
+    if name not in tasks:
+        raise InputError(f"task must be one of {', '.join(tasks)}; got {name!r}")
+    kind = tasks[name]
     training = parse_settings(Training, document.get("training", {}))
     if training.patch_size % kind.patch_multiple:
         raise InputError(f"patch_size must be a multiple of {kind.patch_multiple}; got {training.patch_size}")

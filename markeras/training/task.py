@@ -2,22 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
 
 import keras
 
 from markeras.backend import Tensor
-from markeras.datasets.plan import Plan
-from markeras.errors import InputError
-from markeras.records.patches import Focus, Images
-
-_TASKS = {
-    "unet": "markeras.training.slice_tasks:GuidedUnetTask",
-    "rl-arcnn": "markeras.training.slice_tasks:RlArcnnTask",
-    "segmentation": "markeras.training.segmentation_task:SegmentationTask",
-}
+from markeras.training.plan import Plan
+from markeras.training.records.patches import Focus, Images
 
 
 class Task(ABC):
@@ -49,10 +41,3 @@ class Task(ABC):
 
     def focus(self) -> Focus | None:
         return None
-
-
-def task_named(name: str) -> type[Task]:
-    if name not in _TASKS:
-        raise InputError(f"task must be one of {', '.join(_TASKS)}; got {name!r}")
-    module, attribute = _TASKS[name].split(":")
-    return getattr(import_module(module), attribute)

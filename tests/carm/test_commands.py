@@ -10,9 +10,9 @@ from click.testing import CliRunner
 from scipy import ndimage
 
 import markeras
+from markeras.carm.files.geometry_file import write_geometry
+from markeras.carm.reconstruction.inpainting import inpaint, reconstruct, reconstruction_grid
 from markeras.cli import main
-from markeras.io.geometry_file import write_geometry
-from markeras.segmentation.inpainting import inpaint, reconstruct, reconstruction_grid
 from markeras.tomography.cone_geometry import ConeGeometry
 from markeras.tomography.cone_projectors import Projector
 

@@ -14,11 +14,11 @@ from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
 import markeras
+from markeras.carm.api import segmentation_model
+from markeras.carm.detector.exposure import to_line_integrals
+from markeras.carm.segmentation.inference import Segmenter
 from markeras.networks.rl_arcnn import build_rl_arcnn
 from markeras.networks.store import save_model
-from markeras.segmentation.api import segmentation_model
-from markeras.segmentation.exposure import to_line_integrals
-from markeras.segmentation.inference import Segmenter
 from markeras.serving.server_configs import CONFIGS
 from markeras.simulation.phantoms import FIELD_MM, pelvis
 

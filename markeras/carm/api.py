@@ -1,0 +1,158 @@
+"""The C-arm functions of `markeras`, on arrays."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from markeras.carm.check.consistency import AGREEMENT, COVERAGE_DEG
+from markeras.carm.check.review import Review, review
+from markeras.carm.detector.collimator import open_pixels
+from markeras.carm.detector.exposure import to_line_integrals
+from markeras.carm.detector.polarity import require_line_integrals
+from markeras.carm.reconstruction.inpainting import reconstruction_grid
+from markeras.carm.reconstruction.volume import WATER_PER_MM, volume_hu
+from markeras.carm.segmentation.inference import Segmenter, scan_opening
+from markeras.errors import InputError
+from markeras.io.stacks import as_masks
+from markeras.networks.segmenter import SHIPPED_NAME, TASK
+from markeras.networks.store import ModelFile, find_model, shipped_model
+from markeras.tomography.cone_geometry import ConeGeometry
+
+THRESHOLD = 5
+_SURE = 50
+
+
+@dataclass(frozen=True, eq=False)
+class Segmentation:
+    """The network's masks and, if there was a geometry, the check's `review` of them and the pixels that it used."""
+
+    unchecked: np.ndarray
+    review: Review | None = None
+    visible: np.ndarray | None = None
+
+    def masks(self) -> np.ndarray:
+        if self.review is None:
+            return self.unchecked
+        if self.review.fault:
+            raise InputError(self.review.fault)
+        return self.review.checked.masks
+
+
+def segmentation_model(model: Path | str | None) -> ModelFile:
+    return find_model(model or shipped_model(SHIPPED_NAME), TASK)
+
+
+def find_metal(
+    views: np.ndarray, geometry: ConeGeometry | None, model: ModelFile, *, threshold: int = THRESHOLD, window: int = 0
+) -> Segmentation:
+    """Network and check, on finite line integrals."""
+    if not 1 <= threshold <= 99:
+        raise InputError(f"threshold: expected a percentage from 1 to 99, got {threshold}")
+    if geometry is None:
+        return Segmentation(Segmenter.of(model).percent(views, window=window) >= threshold)
+    opening = scan_opening(views)
+    percent = Segmenter.of(model).percent(views, opening, window=window)
+    masks, visible = percent >= threshold, np.asarray(open_pixels(opening, geometry.shape, fully_lit=True))
+    return Segmentation(masks, review(masks, geometry, sure=percent >= max(threshold, _SURE), visible=visible), visible)
+
+
+def line_integrals(
+    intensities: ArrayLike,
+    i0: ArrayLike | None = None,
+    *,
+    flat: ArrayLike | None = None,
+    dark: ArrayLike | None = None,
+    trust_polarity: bool = False,
+) -> np.ndarray:
+    """Finite -ln(I / I0) of (views, rows, columns), or of one view, with dead and saturated pixels filled.
+
+    `i0` is the intensity in air: one number, or one a view. `flat` holds images of air, and `dark` images without a
+    beam. With neither `i0` nor `flat`, each view's brightest part is taken for air.
+    """
+    values = np.asarray(intensities)
+    stack = values[None] if values.ndim == 2 else values
+    flats, darks = (None if images is None else np.asarray(images) for images in (flat, dark))
+    views = to_line_integrals(stack, i0=i0, flat=flats, dark=darks)
+    if not trust_polarity:
+        require_line_integrals(stack, views, are_line_integrals=False, i0_known=i0 is not None or flat is not None)
+    return views.reshape(values.shape)
+
+
+def _repaired(stack: np.ndarray, trust_polarity: bool) -> np.ndarray:
+    views = to_line_integrals(stack, are_line_integrals=True)
+    if not trust_polarity:
+        require_line_integrals(stack, views, are_line_integrals=True)
+    return views
+
+
+def segment(
+    line_integrals: ArrayLike,
+    geometry: ConeGeometry | ArrayLike | None = None,
+    *,
+    model: Path | str | None = None,
+    threshold: int = THRESHOLD,
+    trust_polarity: bool = False,
+) -> np.ndarray:
+    """Boolean masks of the metal in (views, rows, columns) of -ln(I / I0), or in one view.
+
+    `geometry` is a `ConeGeometry` or its (views, 3, 4) matrices; without it there is no consistency check.
+    `threshold` is the least probability of metal, in percent. `model` is a model file or a training run's folder.
+    Raises `InputError` for inverted views, and when the check discards most of the metal.
+    """
+    values = np.asarray(line_integrals)
+    stack = values[None] if values.ndim == 2 else values
+    scanner = None if geometry is None else ConeGeometry.of(geometry, stack.shape)
+    views = _repaired(stack, trust_polarity)
+    return find_metal(views, scanner, segmentation_model(model), threshold=threshold).masks().reshape(values.shape)
+
+
+def consistency_check(
+    masks: ArrayLike,
+    geometry: ConeGeometry | ArrayLike,
+    *,
+    agreement: float = AGREEMENT,
+    coverage_deg: float = COVERAGE_DEG,
+    voxel_mm: float | None = None,
+    voxels: int | None = None,
+) -> np.ndarray:
+    """Boolean masks of (views, rows, columns) that hold only what is consistent in 3D, with gaps filled.
+
+    A voxel is metal if the share `agreement` of the views that see it say so, and those views span `coverage_deg`.
+    The grid has `voxels` a side of `voxel_mm`; by default it follows from the geometry.
+    Raises `InputError` when most of the metal is discarded, as with a wrong geometry.
+    """
+    values = np.asarray(masks)
+    scanner = ConeGeometry.of(geometry, values.shape)
+    marked = as_masks(values, "masks")
+    result = review(marked, scanner, agreement=agreement, coverage_deg=coverage_deg, voxel_mm=voxel_mm, voxels=voxels)
+    return Segmentation(marked, result).masks()
+
+
+def reconstruct(
+    line_integrals: ArrayLike,
+    geometry: ConeGeometry | ArrayLike,
+    masks: ArrayLike | None = None,
+    *,
+    uncorrected: bool = False,
+    voxel_mm: float | None = None,
+    voxels: int | None = None,
+    water_per_mm: float = WATER_PER_MM,
+    trust_polarity: bool = False,
+) -> np.ndarray:
+    """A cube of int16 HU without metal streaks, indexed (z, y, x) and centred on the isocentre.
+
+    Without `masks` the metal is segmented and checked first. `uncorrected` gives plain FDK. The cube has `voxels` a
+    side of `voxel_mm`, and spans the field of view unless both are given. `water_per_mm` reads 0 HU.
+    """
+    stack = np.asarray(line_integrals)
+    scanner = ConeGeometry.of(geometry, stack.shape)
+    grid, views = reconstruction_grid(scanner, voxel_mm, voxels), _repaired(stack, trust_polarity)
+    if uncorrected:
+        metal = None
+    elif masks is None:
+        metal = find_metal(views, scanner, segmentation_model(None)).masks()
+    else:
+        metal = as_masks(np.asarray(masks), "masks")
+    return volume_hu(views, scanner, grid, metal, water_per_mm)

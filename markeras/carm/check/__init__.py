@@ -1,0 +1,1 @@
+"""Check in three dimensions that the views' masks agree."""

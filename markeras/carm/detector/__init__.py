@@ -1,0 +1,1 @@
+"""From what the detector measured to line integrals."""

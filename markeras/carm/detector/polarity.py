@@ -1,0 +1,69 @@
+"""Refuse values that are not what the exposure options say, or whose polarity is inverted."""
+
+import numpy as np
+
+from markeras.carm.detector.exposure import to_line_integrals
+from markeras.carm.segmentation.inference import levelled, scan_opening
+from markeras.errors import InputError
+
+_CELLS = 96
+_VIEWS = 6
+_MOST_LINE_INTEGRAL = 40
+_ADVICE = "If that is wrong, use --trust-polarity"
+
+
+def require_line_integrals(
+    stored: np.ndarray, views: np.ndarray, *, are_line_integrals: bool, i0_known: bool = False
+) -> None:
+    """`views` are the line integrals that were made from the `stored` values."""
+    some = np.s_[:: -(-len(views) // _VIEWS)]
+    values, views = np.nan_to_num(stored[some].astype(np.float32), posinf=0, neginf=0), views[some]
+    low, usual, high = np.quantile(values[:, ::4, ::4], (0.001, 0.8, 0.999))
+    if are_line_integrals and usual > _MOST_LINE_INTEGRAL:
+        raise InputError(
+            f"values near {usual:.0f} are too high for -ln(I / I0). If they are intensities, whose polarity is the "
+            "inverse of that of line integrals, give --i0 or --flat instead; if they are scaled, undo that"
+        )
+    small = stored.dtype.kind == "f" and not i0_known and 1.5 < high < _MOST_LINE_INTEGRAL / 2
+    if not are_line_integrals and (small or np.quantile(views[:, ::4, ::4], 0.01) > 7):
+        raise InputError(
+            f"values up to {high:g} are too low for intensities. If they are line integrals, whose polarity is "
+            "the inverse of that of intensities, use --line-integrals; otherwise give the right I0"
+        )
+    if not high > low:
+        return
+    opposite = to_line_integrals(high - values, are_line_integrals=are_line_integrals)
+    opening = np.minimum(scan_opening(views), scan_opening(opposite))
+    (detail, outline), (other_detail, other_outline) = _solidity(views, opening), _solidity(opposite, opening)
+    # Two limbs side by side make a basin too, but their bones are still ridges.
+    if outline < 0 and other_detail > 0.1 and other_outline - outline + 2 * (other_detail - detail) > 1:
+        if are_line_integrals:
+            raise InputError(f"the polarity is inverted: in line integrals, air is low and bone high. {_ADVICE}")
+        raise InputError(
+            "the polarity is inverted: in intensities, air is bright and bone dark. "
+            f"Use --line-integrals if the values are -ln(I / I0), or else invert them. {_ADVICE}"
+        )
+
+
+def _solidity(views: np.ndarray, opening: np.ndarray) -> np.ndarray:
+    """Two scores from -1 to 1 that a body earns and its negative does not.
+
+    Its details, bone and metal, are ridges rather than valleys, and its outline is a hill rather than a basin.
+    """
+    cell = max(min(views.shape[1:]) // _CELLS, 1)
+    rows, columns = (size // cell for size in views.shape[1:])
+    scores = []
+    for view in views:
+        whole = np.asarray(levelled(view, opening))[: rows * cell, : columns * cell]
+        small = whole.reshape(rows, cell, columns, cell).mean(axis=(1, 3))
+        small /= np.ptp(small) + 1e-6
+        up, down = (np.add(_relief(sign * small), _relief(sign * small.T)) for sign in (1, -1))
+        scores.append((up - down) / (up + down + 1e-2))
+    return np.mean(scores, axis=0)
+
+
+def _relief(image: np.ndarray) -> tuple[float, float]:
+    """Along rows, how far pixels stand above near neighbours on both sides, and above the lowest on both sides."""
+    near = np.minimum(image[:, 4:-4] - image[:, :-8], image[:, 4:-4] - image[:, 8:])
+    floor = np.maximum(np.minimum.accumulate(image, 1), np.minimum.accumulate(image[:, ::-1], 1)[:, ::-1])
+    return np.square(np.maximum(near, 0)).sum(), np.square(image - floor).sum()

@@ -1,0 +1,1 @@
+"""Read projections and their geometry, and write volumes."""

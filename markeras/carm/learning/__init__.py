@@ -1,0 +1,1 @@
+"""Training examples, losses and scores for the projection job."""

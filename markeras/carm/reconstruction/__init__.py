@@ -1,0 +1,1 @@
+"""Volumes without metal streaks."""

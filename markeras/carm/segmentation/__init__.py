@@ -1,0 +1,1 @@
+"""Find the metal in each view."""

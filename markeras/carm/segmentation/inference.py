@@ -1,0 +1,130 @@
+"""The probability of metal in each pixel of a view: in one pass, or by the paper's sliding window."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import keras
+import numpy as np
+import tensorflow as tf
+from tqdm import tqdm
+
+from markeras.backend import Tensor, compiled
+from markeras.carm import require_tensorflow
+from markeras.carm.detector.collimator import extend, find_opening, open_pixels
+from markeras.carm.detector.exposure import lambert_beer
+from markeras.errors import InputError
+from markeras.networks.segmenter import features
+from markeras.networks.store import ModelFile
+
+_WINDOWS_AT_ONCE = 8
+_OVERVIEW_PIXELS = 300
+
+Predict = Callable[[Tensor], Tensor]
+
+
+def metal_probability(network: keras.Model, intensities: Tensor, i0: Tensor) -> Tensor:
+    """From intensities of (views, rows, columns), and I0 of a shape that broadcasts to them. Traceable at any size."""
+
+    def one(pair: tuple[Tensor, Tensor]) -> Tensor:
+        view = lambert_beer(*pair)
+        return _view_probability(lambda batch: _forward(network, batch), view, find_opening(view))
+
+    pairs = (intensities, tf.broadcast_to(i0, tf.shape(intensities)))
+    return tf.map_fn(one, pairs, fn_output_signature=tf.TensorSpec((None, None)), parallel_iterations=2)
+
+
+def levelled(view: Tensor, opening: Tensor) -> Tensor:
+    """A view as the network sees it: without the collimator, and 0 where it is brightest, whatever I0 was."""
+    view = extend(view, open_pixels(opening, tf.shape(view), fully_lit=True))
+    return view - tf.reduce_min(tf.nn.avg_pool2d(view[None, ..., None], 8, 8, "VALID"))
+
+
+def _view_probability(forward: Predict, view: Tensor, opening: Tensor, slide: Predict | None = None) -> Tensor:
+    shape, views = tf.shape(view), levelled(view, opening)[None]
+    fine = (slide or forward)(views)[0]
+    binning = (tf.reduce_min(shape) + _OVERVIEW_PIXELS // 2) // _OVERVIEW_PIXELS
+
+    def with_overview() -> Tensor:
+        # A prosthesis is wider than the network sees. Binned, it fits; there, only what is likely metal counts.
+        coarse = forward(tf.image.resize(views[..., None], shape // binning, "area")[..., 0])
+        return tf.maximum(fine, (tf.image.resize(coarse[..., None], shape)[0, ..., 0] - 0.45) / 0.55)
+
+    return tf.where(open_pixels(opening, shape), tf.cond(binning > 1, with_overview, lambda: fine), 0.0)
+
+
+def _forward(network: keras.Model, views: Tensor) -> Tensor:
+    multiple = 2 ** sum(isinstance(layer, keras.layers.MaxPooling2D) for layer in network.layers)
+    rows, columns = tf.shape(views)[1], tf.shape(views)[2]
+    for axis, count in ((1, rows), (2, columns)):
+        # A mirror, as `tf.pad` would make it, but of any width.
+        index = tf.range(count + -count % multiple) % (2 * count)
+        views = tf.gather(views, tf.minimum(index, 2 * count - 1 - index), axis=axis)
+    return tf.sigmoid(network(features(views), training=False)[:, :rows, :columns, 0])
+
+
+_find_opening = compiled(find_opening, xla=False)
+
+
+def scan_opening(views: np.ndarray) -> np.ndarray:
+    """The collimator's opening in a scan. Metal moves from view to view, so it is not taken for the blades."""
+    some = views[:: max(len(views) // 24, 1)]
+    levels = np.quantile(some[:, ::8, ::8], 0.01, axis=(1, 2), keepdims=True)
+    return np.asarray(_find_opening((some - levels).min(axis=0).astype(np.float32)))
+
+
+class Segmenter:
+    """A trained network, ready to run."""
+
+    def __init__(self, network: keras.Model) -> None:
+        require_tensorflow()
+        spec = [tf.TensorSpec((None, None, None))]
+        self._forward = tf.function(lambda views: _forward(network, views), spec, autograph=False)
+        self._whole = compiled(lambda view, opening: _view_probability(self._forward, view, opening), xla=False)
+
+    @staticmethod
+    def of(model: ModelFile) -> "Segmenter":
+        if model.sha256 not in _LOADED:
+            _LOADED[model.sha256] = Segmenter(model.load())
+        return _LOADED[model.sha256]
+
+    def percent(self, views: np.ndarray, opening: np.ndarray | None = None, *, window: int = 0) -> np.ndarray:
+        """The probability in whole percent, rounded down, for finite line integrals of (views, rows, columns).
+
+        Without an `opening`, each view's own is found. A `window` slides in steps of a quarter of its side.
+        """
+        result = np.empty(views.shape, np.uint8)
+
+        def run(index: int) -> None:
+            result[index] = self.probability(views[index], opening, window=window) * 100
+
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
+            done = pool.map(run, range(len(views)))
+            for _ in tqdm(done, "Segmenting", len(views), leave=False, unit="view", disable=None):
+                pass
+        return result
+
+    def probability(self, view: np.ndarray, opening: np.ndarray | None = None, *, window: int = 0) -> np.ndarray:
+        opening = _find_opening(view) if opening is None else opening
+        if not window:
+            return np.asarray(self._whole(view, opening))
+        if window < 4:
+            raise InputError(f"window: expected at least 4 pixels, got {window}")
+        return np.asarray(
+            _view_probability(self._forward, view, opening, lambda batch: self._slide(batch[0].numpy(), window)[None])
+        )
+
+    def _slide(self, view: np.ndarray, window: int) -> np.ndarray:
+        """The mean over the windows that hold each pixel. The last windows end at the edge."""
+        tops, lefts = ([*range(0, size - window, window // 4), max(size - window, 0)] for size in view.shape)
+        boxes = [np.s_[top : top + window, left : left + window] for top in tops for left in lefts]
+        total, count = np.zeros((2, *view.shape), np.float32)
+        for start in range(0, len(boxes), _WINDOWS_AT_ONCE):
+            batch = boxes[start : start + _WINDOWS_AT_ONCE]
+            for box, patch in zip(batch, self._forward(np.stack([view[box] for box in batch])).numpy(), strict=True):
+                total[box] += patch
+                count[box] += 1
+        return total / count
+
+
+_LOADED: dict[str, Segmenter] = {}

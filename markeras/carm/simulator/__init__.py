@@ -1,0 +1,1 @@
+"""Simulated C-arm scans of a CT volume with implants."""

@@ -1,0 +1,189 @@
+"""A C-arm scan of a CT volume with implants: polychromatic, with scatter, blur and noise."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy import ndimage
+from scipy.spatial.transform import Rotation
+
+from markeras.carm.simulator.anatomy import Anatomy, made_up_body, made_up_bones, plastics
+from markeras.carm.simulator.surgery import Implant, Site, draw_implants
+from markeras.simulation.draws import log_uniform
+from markeras.simulation.solids import Solid, path_lengths_mm
+from markeras.simulation.spectra import KVP, tube_spectrum
+from markeras.tomography.cone_geometry import ConeGeometry
+
+# Metal whose own masks are kept, to measure its recall.
+PARTS = ("k-wire", "outside")
+_AIR_COUNTS = 40000
+_PAPER_PIXEL_MM = 0.163  # at the isocentre
+_SCATTER_MM = 40
+_CHUNK_VIEWS = 25
+
+
+@dataclass(frozen=True)
+class Physics:
+    kvp: int = 110
+    aluminium_mm: float = 4.0
+    copper_mm: float = 0.1
+    photons: float = 3e4  # a pixel, in air
+    scatter: float = 0.08  # about 20% of the primary behind 12 cm of water
+    blur_pixels: float = 0.5
+    electronic_noise: float = 2.0  # in photons
+    samples: int = 2  # rays through metal along each side of a pixel
+    bone_gain: float = 1.0
+
+    @staticmethod
+    def drawn(rng: np.random.Generator) -> "Physics":
+        return Physics(
+            kvp=int(rng.choice([kvp for kvp in KVP if 60 <= kvp <= 130])),
+            aluminium_mm=rng.uniform(2.5, 7),
+            copper_mm=float(rng.choice([0, 0.1, 0.3])),
+            photons=log_uniform(rng, 4e3, 1e6),
+            scatter=log_uniform(rng, 0.01, 0.4) * (rng.random() < 0.85),
+            blur_pixels=rng.uniform(0.3, 0.9) * (rng.random() < 0.75),
+            electronic_noise=rng.uniform(0, 4),
+            samples=int(rng.choice([1, 2, 2])),
+            bone_gain=rng.uniform(0.8, 1.7),
+        )
+
+
+@dataclass(frozen=True)
+class View:
+    """Detector counts with and without the metal, where the metal is, and the counts in air."""
+
+    counts: np.ndarray
+    without_metal: np.ndarray | None
+    mask: np.ndarray
+    parts: dict[str, np.ndarray]
+    i0: float
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """`pose` takes a point of the patient to the scanner's frame. `extras` are (material, density, solids)."""
+
+    geometry: ConeGeometry
+    pose: np.ndarray
+    anatomy: Anatomy | None
+    implants: list[Implant]
+    physics: Physics
+    extras: list[tuple[str, float, list[Solid]]] = field(default_factory=list)
+
+
+def draw_scene(
+    anatomy: Anatomy,
+    geometry: ConeGeometry,
+    rng: np.random.Generator,
+    *,
+    kinds: Sequence[str] = (),
+    varied: bool = False,
+) -> Scene:
+    """Lay the limb along the scanner's axis, with a bone near the isocentre, and operate on it.
+
+    `varied` is for training: any pose, tube, dose, scatter and pixel pitch, and made-up tissue beside the real.
+    """
+    tilt = Rotation.from_rotvec(rng.normal(0, 0.25 if varied else 0.07, 3))
+    axes = (tilt * Rotation.from_rotvec((0, 0, rng.uniform(0, 2 * np.pi)))).as_matrix()
+    axes = Rotation.align_vectors([geometry.axis], [(0, 0, 1)])[0].as_matrix() @ axes
+    centre = rng.normal(anatomy.bone_near(np.zeros(3), 100 if varied else 10, rng), 6)
+    pose = np.eye(4)
+    pose[:3, :3], pose[:3, 3] = axes, -axes @ centre
+    if varied:
+        geometry = _zoomed_and_turned(geometry, rng)
+    radius = geometry.field_mm / 2
+    site = Site(anatomy, centre, axes.T @ geometry.axis, min(radius, 100) if varied else radius)
+    implants = draw_implants(site, rng, kinds)
+    if not varied:
+        # At one dose, a binned pixel counts more photons.
+        photons = round(Physics.photons * (geometry.isocentre_pixel_mm / _PAPER_PIXEL_MM) ** 2, -2)
+        return Scene(geometry, pose, anatomy, implants, Physics(photons=max(photons, 100)))
+
+    real = rng.random() < 0.75
+    extras = [("water", rng.uniform(0.9, 1.1), made_up_body(centre, rng))] if not real or rng.random() < 0.15 else []
+    bones = made_up_bones(centre, min(radius, 70), int(rng.integers(0, 3) if real else rng.integers(1, 7)), rng)
+    extras += [("bone", rng.uniform(0.15, 0.75), [bone]) for bone in bones]
+    if rng.random() < 0.3:
+        extras.append(("water", rng.uniform(0.5, 1.5), plastics(centre, radius, rng)))
+    return Scene(geometry, pose, anatomy if real else None, implants, Physics.drawn(rng), extras)
+
+
+def _zoomed_and_turned(geometry: ConeGeometry, rng: np.random.Generator) -> ConeGeometry:
+    pixel_mm = log_uniform(rng, 0.13, 0.3) if rng.random() < 0.55 else log_uniform(rng, 0.3, 1.2)
+    turn = rng.uniform(0, 2 * np.pi) * (rng.random() < 0.5)
+    image = np.eye(3)
+    image[:2, :2] = Rotation.from_rotvec((0, 0, turn)).as_matrix()[:2, :2] * geometry.isocentre_pixel_mm / pixel_mm
+    middle = (np.array(geometry.shape[::-1]) - 1) / 2
+    image[:2, 2] = middle - image[:2, :2] @ middle
+    return geometry.remapped(image)
+
+
+def acquire(scene: Scene, rng: np.random.Generator, *, without_metal: bool = True) -> Iterator[View]:
+    """Each view in turn. A pixel's mask says whether the ray through its centre meets metal."""
+    physics, shape = scene.physics, scene.geometry.shape
+    spectrum = tube_spectrum(physics.kvp, aluminium_mm=physics.aluminium_mm, copper_mm=physics.copper_mm, bin_kev=10)
+    seen = ConeGeometry(scene.geometry.matrices @ scene.pose, shape)
+    scatter_pixels = _SCATTER_MM / scene.geometry.isocentre_pixel_mm
+    drift = rng.uniform(0, 2 * np.pi) + np.linspace(0, 2 * np.pi, len(seen))
+    for matrix, tissue, phase in zip(seen.matrices, _tissue_mm(scene, seen), drift, strict=True):
+        clean = spectrum.transmission(tissue)
+        metal = {
+            name: path_lengths_mm(
+                (s for i in scene.implants if i.metal == name for s in i.solids), matrix, shape, physics.samples
+            )
+            for name in sorted({implant.metal for implant in scene.implants})
+        }
+        rays = np.flatnonzero(sum(metal.values()) > 0)
+        row, column = np.divmod(rays, shape[1] * physics.samples)
+        pixels = row // physics.samples * shape[1] + column // physics.samples
+        paths = {name: mm.ravel()[pixels] for name, mm in tissue.items()}
+        lost = clean.ravel()[pixels] - spectrum.transmission(
+            paths | {name: mm.ravel()[rays] for name, mm in metal.items()}
+        )
+        primary = clean - np.bincount(pixels, lost / physics.samples**2, clean.size).reshape(shape).astype(np.float32)
+
+        parts = {
+            kind: path_lengths_mm((s for i in scene.implants if i.kind == kind for s in i.solids), matrix, shape) > 0.02
+            for kind in {implant.kind for implant in scene.implants}
+        }
+        i0 = round(_AIR_COUNTS * (1 + 0.15 * np.sin(phase)))  # automatic exposure control
+        yield View(
+            counts=_detect(primary, i0, scatter_pixels, physics, rng),
+            without_metal=_detect(clean, i0, scatter_pixels, physics, rng) if without_metal else None,
+            mask=np.any(list(parts.values()), axis=0),
+            parts={kind: parts[kind] for kind in PARTS if kind in parts},
+            i0=i0,
+        )
+
+
+def _tissue_mm(scene: Scene, seen: ConeGeometry) -> Iterator[dict[str, np.ndarray]]:
+    for start in range(0, len(seen), _CHUNK_VIEWS):
+        chunk = seen[start : start + _CHUNK_VIEWS]
+        water, bone = np.zeros((2, len(chunk), *seen.shape), np.float32)
+        if scene.anatomy:
+            water, bone = (project(chunk) for project in scene.anatomy.projectors)
+        for view, matrix in enumerate(chunk.matrices):
+            tissue = {"water": water[view], "bone": bone[view] * np.float32(scene.physics.bone_gain)}
+            for material, density, solids in scene.extras:
+                tissue[material] += density * path_lengths_mm(solids, matrix, seen.shape)
+            yield tissue
+
+
+def _detect(
+    primary: np.ndarray, i0: float, scatter_pixels: float, physics: Physics, rng: np.random.Generator
+) -> np.ndarray:
+    primary = np.maximum(primary, 1e-12)
+    # Scatter arises in proportion to the material that a ray meets and to what is left of the ray.
+    coarse = primary[::8, ::8]
+    sources = ndimage.gaussian_filter(-coarse * np.log(coarse), scatter_pixels / 8, mode="nearest", truncate=2.5)
+    rows, columns = (
+        ndimage.zoom(np.eye(few, dtype=np.float32), (many / few, 1), order=1)
+        for few, many in zip(coarse.shape, primary.shape, strict=True)
+    )
+    signal = ndimage.gaussian_filter(primary, physics.blur_pixels) + physics.scatter * (rows @ sources @ columns.T)
+    photons = rng.poisson(np.maximum(signal, 0) * physics.photons).astype(np.float32)
+    photons += physics.electronic_noise * rng.standard_normal(photons.shape, np.float32)
+    # The scintillator spreads light after the photons are counted, which correlates the noise.
+    photons = ndimage.gaussian_filter(photons, physics.blur_pixels * 0.6)
+    return np.rint(photons * (i0 / physics.photons)).clip(0, 65535).astype(np.uint16)

@@ -1,0 +1,73 @@
+"""The image job on arrays."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+from tqdm import tqdm
+
+from markeras.ct.correction.corrector import Correction, Corrector
+from markeras.ct.files.slices import ArraySlice, check_grid
+from markeras.ct.streaming import corrected_slices
+from markeras.errors import InputError
+
+_FAR_APART_MM = 1e3
+
+
+def reduce(
+    hu: ArrayLike,
+    pixel_mm: float | Sequence[float],
+    *,
+    slice_mm: float | None = None,
+    method: str = "unet",
+    model: Path | str | None = None,
+) -> np.ndarray:
+    """Remove the metal artifacts from an axial slice [rows, columns] or a series [slices, rows, columns] of HU.
+
+    `pixel_mm` is one size, or the spacing of the rows and of the columns. With `slice_mm`, the distance between
+    slices, those just past an implant's end are corrected too. `method` is unet, rl-arcnn, nmar or li, and `model`
+    replaces its shipped weights. The result is a new float32 array, in which the implant, the padding and the slices
+    without metal have their values unchanged.
+    """
+    return reduce_with_mask(hu, pixel_mm, slice_mm=slice_mm, method=method, model=model).hu
+
+
+def reduce_with_mask(
+    hu: ArrayLike,
+    pixel_mm: float | Sequence[float],
+    *,
+    slice_mm: float | None = None,
+    method: str = "unet",
+    model: Path | str | None = None,
+) -> Correction:
+    """`reduce`, which also returns the implant's pixels: a named pair of `hu` and `metal`."""
+    given, spacing_mm = _checked(hu, pixel_mm, slice_mm)
+    corrector = Corrector(method, model)
+    stack = given.reshape(-1, *given.shape[-2:])
+    slices = [ArraySlice.of(one, spacing_mm, index * (slice_mm or _FAR_APART_MM)) for index, one in enumerate(stack)]
+    found = np.zeros(stack.shape, bool)
+    outcomes = corrected_slices(slices, corrector)
+    for outcome in tqdm(outcomes, "Correcting", len(slices), unit="slice", leave=False, delay=2, disable=None):
+        if outcome.metal is not None:
+            stack[outcome.index], found[outcome.index] = outcome.after.values, outcome.metal
+    return Correction(stack.reshape(given.shape), found.reshape(given.shape))
+
+
+def _checked(
+    hu: ArrayLike, pixel_mm: float | Sequence[float], slice_mm: float | None
+) -> tuple[np.ndarray, tuple[float, float]]:
+    given = np.array(hu, np.float32, order="C")
+    if given.ndim not in (2, 3) or not given.size:
+        raise InputError(f"hu must be [rows, columns] or [slices, rows, columns]; got shape {given.shape}")
+    if not np.isfinite(given).all():
+        raise InputError("hu must be finite; it holds NaN or infinity")
+    if given.min() >= 0 and np.mean((given > 850) & (given < 1200)) > 0.05:
+        raise InputError("hu has air at 0 and tissue near 1000; apply RescaleSlope and RescaleIntercept first")
+    if np.shape(pixel_mm) not in ((), (2,)):
+        raise InputError(f"pixel_mm must be one size, or two for rows and columns; got {pixel_mm}")
+    if slice_mm is not None and not 0 < slice_mm < np.inf:
+        raise InputError(f"slice_mm must be positive; got {slice_mm}")
+    row_mm, column_mm = np.broadcast_to(pixel_mm, 2).astype(float).tolist()
+    check_grid(Path("hu"), (given.shape[-2], given.shape[-1]), (row_mm, column_mm))
+    return given, (row_mm, column_mm)

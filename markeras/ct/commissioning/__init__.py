@@ -1,0 +1,1 @@
+"""Compare a corrected series with a scan without metal."""

@@ -1,0 +1,1 @@
+"""Find the metal, and correct the slices by LI, NMAR or a network."""

@@ -1,0 +1,1 @@
+"""Find and read CT series."""

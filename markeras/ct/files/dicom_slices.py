@@ -1,0 +1,218 @@
+"""The CT slices in a DICOM file, or the reason why it has none that can be corrected."""
+
+import math
+import re
+import sys
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+from pydicom import Dataset, uid
+from pydicom.dataelem import RawDataElement
+
+from markeras.ct.files.dicom_frames import frame_header, is_enhanced
+from markeras.ct.files.dicom_pixels import decode
+from markeras.ct.files.slices import MAX_TILT_DEGREES, CtSlice, StoredSlice, check_grid, check_slice_count
+from markeras.errors import InputError
+from markeras.io.dicom_file import code, codes, element, numbers, open_dicom, text, word
+
+CT_CLASSES = (uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage)
+CORRECTED_BY_MARKERAS = "Metal artifact reduction by markeras"
+# What may tell the phases of one series apart, most telling first.
+PHASE_KEYWORDS = (
+    "NominalPercentageOfRespiratoryPhase",
+    "NominalPercentageOfCardiacPhase",
+    "TemporalPositionIdentifier",
+    "TemporalPositionIndex",
+    "StackID",
+    "ConvolutionKernel",
+    "SliceThickness",
+    "KVP",
+    "AcquisitionNumber",
+    "SeriesDescription",
+    "ImageComments",
+)
+# Siemens iMAR, Philips O-MAR, Canon SEMAR, GE Smart MAR and MARS, Fujifilm HiMAR, United Imaging's plain MAR.
+_SCANNER_MAR = re.compile(
+    r"(?<![a-z])((i|o-|se|hi|smart ?)mar|(?-i:O?MAR|GSI.*MARS))(?![a-z])|metal art[ie]fact red", re.IGNORECASE
+)
+_NOT_MAR = re.compile(
+    r"(?<![a-z])(no|non|not|without|w/?o|ohne|sans|sin|pre|before)[ _-]*[a-z]{0,2}-?mar(?![a-z])"
+    r"|mar[ _:=-]*(off|no|none)(?![a-z])|\d[ _./-]*mar[ _./-]*\d|mar[ _./-]*(\d\d?,? )?(19|20)\d\d",
+    re.IGNORECASE,
+)
+
+
+class DamagedError(InputError):
+    """A slice is lost, so the rest of its series would be incomplete."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DicomSlice(CtSlice):
+    instance_uid: str
+    series_uid: str
+    frame_of_reference_uid: str
+    instance_number: float
+
+    def header(self) -> Dataset:
+        if self.frame is None:
+            return open_dicom(self.path, header_only=True)
+        return frame_header(_enhanced_file(self.path, self.path.stat().st_mtime_ns), self.frame)
+
+    def load(self) -> StoredSlice:
+        if self.frame is None:
+            dataset = header = open_dicom(self.path)
+        else:
+            dataset, header = _enhanced_file(self.path, self.path.stat().st_mtime_ns), self.header()
+        if code(header, "SOPInstanceUID") != self.instance_uid:
+            raise InputError(f"{self.path}: the file changed while it was being read")
+        return decode(self.path, dataset, header, self.frame)
+
+    def phase_marks(self) -> tuple[str, ...]:
+        header = self.header()
+        return tuple(str(header.get(keyword, "")) for keyword in PHASE_KEYWORDS)
+
+
+@lru_cache(maxsize=2)
+def _enhanced_file(path: Path, modified_ns: int) -> Dataset:
+    return open_dicom(path, header_only=True)
+
+
+def is_dose_screen(dataset: Dataset) -> bool:
+    """Some scanners store the dose report and the protocol as pictures of the CT class."""
+    kinds = code(dataset, "ImageType")
+    return "AXIAL" not in kinds and ("SCREEN SAVE" in kinds or "\\DOSE" in kinds or kinds.endswith(" PROT"))
+
+
+def slices_in(path: Path, dataset: Dataset) -> list[DicomSlice]:
+    """The slices of a file of one of the CT_CLASSES, from its header alone."""
+    try:
+        frames = int((numbers(dataset, "NumberOfFrames") or [1])[0])
+        check_slice_count(path, frames)
+        _check_whole(path, dataset, frames)
+        if is_enhanced(dataset):
+            return [_describe(path, frame_header(dataset, frame), frame) for frame in range(frames)]
+        if frames > 1:
+            raise InputError(f"{path}: {frames} frames, but no position for each")
+        return [_describe(path, dataset, None)]
+    except InputError:
+        raise
+    except (ValueError, LookupError, TypeError, NotImplementedError) as error:
+        raise DamagedError(f"{path}: damaged header ({error})") from error
+
+
+def _check_whole(path: Path, dataset: Dataset, frames: int) -> None:
+    data = element(dataset, "PixelData")
+    if not isinstance(data, RawDataElement):
+        raise DamagedError(f"{path}: truncated, or without pixel data")
+    if data.length == 0xFFFFFFFF:
+        return
+    present = data.length if data.value is None else len(data.value)
+    if code(dataset.file_meta, "TransferSyntaxUID") != uid.DeflatedExplicitVRLittleEndian:
+        present = min(present, path.stat().st_size - data.value_tell)
+    needed = frames * math.prod(word(dataset, keyword) or 0 for keyword in ("Rows", "Columns", "BitsAllocated")) // 8
+    check_grid(path, (word(dataset, "Rows") or 0, word(dataset, "Columns") or 0), (1, 1))
+    if present < needed:
+        raise DamagedError(f"{path}: truncated: {present} of {needed} bytes of pixel data")
+
+
+def _describe(path: Path, header: Dataset, frame: int | None) -> DicomSlice:
+    kinds = codes(header, "ImageType")
+    if {"LOCALIZER", "SCOUT"} & set(kinds):
+        raise InputError(f"{path}: a localizer, not a cross-section")
+    _check_hu(path, header, kinds)
+    origin, orientation, spacing = (
+        _required(path, header, keyword, count)
+        for keyword, count in (("ImagePositionPatient", 3), ("ImageOrientationPatient", 6), ("PixelSpacing", 2))
+    )
+    orientation, normal = _orientation_and_normal(orientation)
+    if normal[2] < math.cos(math.radians(MAX_TILT_DEGREES)):
+        plane = "a sagittal" if abs(normal[0]) > 0.8 else "a coronal" if abs(normal[1]) > 0.8 else "an oblique"
+        raise InputError(f"{path}: {plane} reformat; only the axial slices can be corrected")
+    shape, pixel_mm = (word(header, "Rows") or 0, word(header, "Columns") or 0), (spacing[0], spacing[1])
+    check_grid(path, shape, pixel_mm)
+    instance_uid, series_uid = code(header, "SOPInstanceUID"), code(header, "SeriesInstanceUID")
+    if not (instance_uid and series_uid):
+        raise DamagedError(f"{path}: no {'SeriesInstanceUID' if instance_uid else 'SOPInstanceUID'}")
+    number = code(header, "InstanceNumber")
+    return DicomSlice(
+        path=path,
+        frame=frame,
+        patient_id=sys.intern(text(header, "PatientID")),
+        key=instance_uid if frame is None else f"{instance_uid}#{frame}",
+        pixel_mm=pixel_mm,
+        shape=shape,
+        position_mm=sum(a * b for a, b in zip(origin, normal, strict=True)),
+        instance_uid=instance_uid,
+        series_uid=sys.intern(series_uid),
+        frame_of_reference_uid=sys.intern(code(header, "FrameOfReferenceUID")),
+        instance_number=int(number) if number.isdecimal() else 0,
+        origin_mm=origin,
+        orientation=orientation,
+        corrected_by=_corrected_by(header),
+    )
+
+
+def _required(path: Path, header: Dataset, keyword: str, count: int) -> tuple[float, ...]:
+    values = numbers(header, keyword)
+    if len(values) != count or not all(map(math.isfinite, values)):
+        raise DamagedError(f"{path}: no usable {keyword}")
+    return tuple(values)
+
+
+@lru_cache(maxsize=64)
+def _orientation_and_normal(orientation: tuple[float, ...]) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Cached, so that the slices of a series also share one tuple."""
+    normal = np.cross(orientation[:3], orientation[3:])
+    length = float(np.linalg.norm(normal))
+    if abs(length - 1) > 0.02:
+        raise ValueError("ImageOrientationPatient is not two perpendicular unit vectors")
+    return orientation, tuple((normal / math.copysign(length, normal[2])).tolist())
+
+
+def _check_hu(path: Path, header: Dataset, kinds: list[str]) -> None:
+    unit = code(header, "RescaleType").upper()
+    mapped = [
+        item.get("CodeValue", "")
+        for mapping in (
+            header.RealWorldValueMappingSequence if element(header, "RealWorldValueMappingSequence") else []
+        )
+        for item in mapping.get("MeasurementUnitsCodeSequence") or []
+    ]
+    slope, intercept = numbers(header, "RescaleSlope"), numbers(header, "RescaleIntercept")
+    cause = ""
+    if mapped and not any("hnsf" in name or name == "HU" for name in mapped):
+        cause = f"their unit is {mapped[0]}"
+    elif not (unit in ("", "HU") or unit.startswith("HOUNSFIELD") or (unit == "US" and _habit_only(header, kinds))):
+        cause = f"RescaleType is {unit}"
+    elif word(header, "SamplesPerPixel") not in (1, None) or word(header, "BitsAllocated") != 16:
+        cause = "the pixels are not 16-bit grey values"
+    elif not (slope and intercept and slope[0] and math.isfinite(slope[0] + intercept[0])):
+        raise DamagedError(f"{path}: the values are not HU: there is no usable RescaleSlope and RescaleIntercept")
+    elif intercept[0] >= 0 and slope[0] > 0 and word(header, "PixelRepresentation") != 1:
+        cause = f"unsigned pixels with RescaleIntercept {intercept[0]:g} cannot hold air"
+    if cause:
+        raise InputError(f"{path}: the values are not HU: {cause}")
+
+
+def _habit_only(header: Dataset, kinds: list[str]) -> bool:
+    """Some scanners call the unit US, unspecified, on original images, which must be HU. GDCM and ITK always do."""
+    by_gdcm = code(header.file_meta, "ImplementationVersionName").startswith("GDCM")
+    return kinds[:1] != ["DERIVED"] or (by_gdcm and kinds[2:] in ([], ["AXIAL"]))
+
+
+def _corrected_by(header: Dataset) -> str:
+    derivation = text(header, "DerivationDescription")
+    if derivation and CORRECTED_BY_MARKERAS in derivation:
+        return "markeras"
+    for keyword in ("ImageType", "SeriesDescription", "ConvolutionKernel", "ImageComments", "DerivationDescription"):
+        value = text(header, keyword)
+        if _names_mar(value):
+            return sys.intern(f"the scanner ({keyword} is {value!r})")
+    return ""
+
+
+@lru_cache(maxsize=256)
+def _names_mar(value: str) -> bool:
+    return bool(_SCANNER_MAR.search(_NOT_MAR.sub(" ", value)))

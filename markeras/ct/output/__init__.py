@@ -1,0 +1,1 @@
+"""Write a changed series, and its masks."""

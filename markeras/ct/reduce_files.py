@@ -1,0 +1,234 @@
+"""`markeras reduce`: every CT series under a folder becomes a corrected series, with a report."""
+
+import hashlib
+import re
+import shutil
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+from zipfile import ZipFile
+
+import numpy as np
+from tqdm import tqdm
+
+from markeras import __version__
+from markeras.ct.correction.corrector import Corrector
+from markeras.ct.files.dicom_slices import CORRECTED_BY_MARKERAS
+from markeras.ct.files.series import Series, Survey, find_series
+from markeras.ct.output.derived import derived_series
+from markeras.ct.output.dicom_derived import Derivation, DerivedDicom
+from markeras.ct.output.metal_mask import write_metal_mask
+from markeras.ct.report import evidence, page
+from markeras.ct.streaming import corrected_slices
+from markeras.ct.structures.relinking import StructureSet, write_relinked
+from markeras.errors import InputError
+from markeras.io.atomic import PARTIAL_PREFIX, claimed, whole_folder
+
+EVIDENCE = "markeras-evidence"
+# How many unchanged slices get a small picture: enough to scroll through, or to recognise a series without metal.
+_PREVIEWS_WITH_METAL, _PREVIEWS_WITHOUT = 120, 3
+_OUTPUT_NAME = re.compile(r".*MAR_[0-9a-f]{10}(\.nii(\.gz)?)?")
+
+
+@dataclass(frozen=True)
+class Written:
+    path: Path  # the series' folder, or a NIfTI file
+    record: dict[str, Any]
+    earlier: bool  # an earlier run had finished it
+
+
+@dataclass
+class Reduction:
+    report: Path
+    written: list[Written] = field(default_factory=list)
+    refused: list[str] = field(default_factory=list)  # one line each, naming a file and the cause
+    not_ct: list[str] = field(default_factory=list)
+
+
+def reduce_files(
+    source: Path,
+    out: Path,
+    corrector: Corrector,
+    *,
+    allow_corrected: bool = False,
+    save_mask: bool = False,
+    progress: bool = False,
+    notify: Callable[[Written | str], None] = lambda event: None,
+) -> Reduction:
+    """Correct each series under `source` that `out` does not hold yet. `notify` hears of each result and refusal."""
+    home = out.resolve()
+
+    def is_ours(folder: Path, name: str) -> bool:
+        named = name in (EVIDENCE, page.HTML, page.JSON) or _OUTPUT_NAME.fullmatch(name)
+        return bool(named) and folder.resolve() == home
+
+    survey = find_series(source, skip=is_ours, progress=progress)
+    if not (survey.series or survey.refused):
+        raise InputError(survey.not_ct[0] if source.is_file() and survey.not_ct else f"{source}: no CT series found")
+    result = Reduction(out / page.HTML, [], survey.refused, survey.not_ct)
+    structure_sets = _structure_sets(survey)
+    for line in result.refused:
+        notify(line)
+    with claimed(out / EVIDENCE):
+        _clear_what_a_kill_left(out)
+        for series in survey.series:
+            try:
+                if series.corrected_by and not allow_corrected:
+                    raise InputError(
+                        f"{series.path}: already corrected by {series.corrected_by}; --allow-corrected overrides this"
+                    )
+                written = _reduce_once(series, structure_sets[series.slices[0]], out, corrector, progress)
+                if save_mask:
+                    _save_mask(series, written)
+                result.written.append(written)
+                notify(written)
+            except InputError as error:
+                result.refused.append(str(error))
+                notify(str(error))
+            except OSError as error:
+                # A full disk would fail every other series too, and its error names no file.
+                raise OSError(error.errno, error.strerror, error.filename or str(out)) from error
+        page.write_report(out, _finished(out), result.refused, result.not_ct)
+    return result
+
+
+def _clear_what_a_kill_left(out: Path) -> None:
+    for left in (*out.glob(f"{PARTIAL_PREFIX}*"), *(out / EVIDENCE).glob(f"{PARTIAL_PREFIX}*")):
+        if _OUTPUT_NAME.fullmatch(left.name):
+            shutil.rmtree(left) if left.is_dir() else left.unlink()
+
+
+def _structure_sets(survey: Survey) -> dict[Any, list[Path]]:
+    """The structure sets of each series, by its first slice. Those that belong to none are noted in `survey`."""
+    paths, seen = defaultdict(list), set()
+    for path in survey.structure_sets:
+        try:
+            structures = StructureSet.read(path)
+        except InputError as error:
+            survey.refused.append(str(error))
+            continue
+        if not (owners := structures.drawn_on(survey.series)):
+            survey.not_ct.append(f"{path}: a structure set for none of these series")
+        elif (content := hashlib.sha256(path.read_bytes()).digest()) not in seen:
+            seen.add(content)
+            for series in owners:
+                paths[series.slices[0]].append(path)
+    return paths
+
+
+def _finished(out: Path) -> dict[Path, dict[str, Any]]:
+    """Earlier runs into the same folder stay in its report."""
+    folders = sorted(folder for folder in (out / EVIDENCE).iterdir() if (out / folder.name).exists())
+    return {folder: record for folder in folders if (record := evidence.read_record(folder))}
+
+
+def _output_name(series: Series, structure_sets: list[Path], corrector: Corrector) -> str:
+    """Readable, and different whenever the files or the correction differ, so that a re-run can trust it."""
+    digest = hashlib.sha256(repr((__version__, corrector.method, corrector.weights_sha256, series.part)).encode())
+    digest.update(repr(series.path.resolve() if series.is_nifti else [one.key for one in series.slices]).encode())
+    for path in dict.fromkeys([*(one.path for one in series.slices), *structure_sets]):
+        status = path.stat()
+        digest.update(f"{status.st_size} {status.st_mtime_ns},".encode())
+    if series.is_nifti:
+        words, suffix = [series.description], ".nii.gz" if series.path.suffix.lower() == ".gz" else ".nii"
+    else:
+        words, suffix = (
+            [series.slices[0].patient_id, series.number, series.description, series.part.replace("/", "of")],
+            "",
+        )
+    readable = (re.sub(r"\W+", "-", word).encode()[:40].decode(errors="ignore").strip("-") for word in words)
+    return "_".join([*filter(None, readable), "MAR", digest.hexdigest()[:10]]) + suffix
+
+
+def _reduce_once(
+    series: Series, structure_sets: list[Path], out: Path, corrector: Corrector, progress: bool
+) -> Written:
+    name = _output_name(series, structure_sets, corrector)
+    path, folder = out / name, out / EVIDENCE / name
+    if path.exists():
+        record = evidence.read_record(folder)
+        if record is None or (path.is_dir() and len(list(path.glob("CT*.dcm"))) != len(series.slices)):
+            raise InputError(f"{path}: files of this earlier result are missing; remove it and run again")
+        return Written(path, record, earlier=True)
+    shutil.rmtree(folder, ignore_errors=True)
+    weights = f", weights SHA-256 {corrector.weights_sha256}" if corrector.weights_sha256 else ""
+    derivation = Derivation(
+        prefix="MAR",
+        description=f"{CORRECTED_BY_MARKERAS} {__version__}, method {corrector.method}{weights}",
+        code=f"MAR-{corrector.method.upper()}",
+        meaning=f"{corrector.method} {(corrector.weights_sha256 or '')[:48]}".strip(),
+    )
+    # The evidence lands first, so that a series never lacks it.
+    with derived_series(series, path, derivation) as writer, whole_folder(folder) as partial:
+        with ZipFile(partial / evidence.PICTURES, "w") as pictures:
+            figures = _correct(series, corrector, writer.write, pictures, progress)
+        names = [f"RS{number + 1}.dcm" for number in range(len(structure_sets))]
+        uids: dict[str, Any] = {"source_series_uid": None, "series_uid": None}
+        if isinstance(writer, DerivedDicom):
+            uids = {"source_series_uid": writer.sources[0].series_uid, "series_uid": writer.series_uid}
+            for structures, file in zip(structure_sets, names, strict=True):
+                write_relinked(structures, writer, writer.folder / file)
+        record = _record(series, corrector, figures) | uids | {"output": name, "structure_sets": names}
+        evidence.write_record(partial, record)
+    return Written(path, record, earlier=False)
+
+
+def _correct(
+    series: Series, corrector: Corrector, write: Callable[..., None], pictures: ZipFile, progress: bool
+) -> list[dict[str, Any]]:
+    """Write every slice and its picture, and return each slice's figures."""
+    count = len(series.slices)
+    figures, plain = [evidence.UNCHANGED] * count, []
+    with closing(corrected_slices(series.slices, corrector)) as outcomes:
+        options: dict[str, Any] = {"unit": "slice", "leave": False, "delay": 0.5, "disable": None if progress else True}
+        for outcome in tqdm(outcomes, "Correcting", count, **options):
+            write(outcome.index, outcome.after)
+            if outcome.metal is None:
+                plain.append(outcome.index)
+                continue
+            shown = outcome.before.hu(), outcome.after.hu(), outcome.metal
+            figures[outcome.index] = evidence.change_figures(*shown)
+            pictures.writestr(str(outcome.index), evidence.picture(*shown))
+    wanted = min(len(plain), _PREVIEWS_WITHOUT if len(plain) == count else _PREVIEWS_WITH_METAL)
+    for part in np.array_split(plain, wanted) if wanted else []:
+        index = part[len(part) // 2]
+        pictures.writestr(str(index), evidence.preview(series.slices[index].load().hu()))
+    return figures
+
+
+def _record(series: Series, corrector: Corrector, figures: list[dict[str, Any]]) -> dict[str, Any]:
+    first = series.slices[0]
+    return {
+        "input": str(first.path.parent if first.frame is None and len(series.slices) > 1 else first.path),
+        "patient_id": first.patient_id,
+        "number": series.number,
+        "description": series.description,
+        "part": series.part,
+        "method": corrector.method,
+        "weights_sha256": corrector.weights_sha256,
+        "markeras": __version__,
+        "written": datetime.now().astimezone().isoformat(timespec="seconds"),
+        "shape": first.shape,
+        "pixel_mm": first.pixel_mm,
+        "slices_with_metal": sum(one["metal_pixels"] > 0 for one in figures),
+        "slices_changed": sum(one["changed_pixels"] > 0 for one in figures),
+        "slices": [
+            {"source": where.path.name, "frame": where.frame, "position_mm": round(where.position_mm, 3), **one}
+            for where, one in zip(series.slices, figures, strict=True)
+        ],
+    }
+
+
+def _save_mask(series: Series, written: Written) -> None:
+    folder, shape = written.path.parent / EVIDENCE / written.path.name, series.slices[0].shape
+    with ZipFile(folder / evidence.PICTURES) as pictures:
+
+        def mask_of(index: int) -> np.ndarray:
+            has_metal = written.record["slices"][index]["metal_pixels"]
+            return evidence.metal_in(pictures, index, shape) if has_metal else np.zeros(shape, bool)
+
+        write_metal_mask(series, mask_of, folder / "metal-mask")

@@ -1,0 +1,1 @@
+"""What a correction did, as figures and pictures."""

@@ -1,1 +1,0 @@
-"""Clean data and a seed to training examples."""

@@ -1,0 +1,14 @@
+"""Training for both jobs: the tasks that a recipe may name."""
+
+from pathlib import Path
+
+from markeras.carm.learning.task import SegmentationTask
+from markeras.ct.learning.tasks import GuidedUnetTask, RlArcnnTask
+from markeras.training.recipe import Recipe, parse_recipe
+from markeras.training.task import Task
+
+TASKS: dict[str, type[Task]] = {"unet": GuidedUnetTask, "rl-arcnn": RlArcnnTask, "segmentation": SegmentationTask}
+
+
+def read_recipe(path: Path) -> Recipe:
+    return parse_recipe(path, TASKS)

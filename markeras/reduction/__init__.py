@@ -1,1 +1,0 @@
-"""The image job: find metal, LI, NMAR and the learned correction."""

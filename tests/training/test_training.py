@@ -1,0 +1,164 @@
+import csv
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from markeras.ct.learning.tasks import GuidedUnetTask, RlArcnnTask
+from markeras.errors import InputError
+from markeras.learning import read_recipe
+from markeras.networks.store import find_model, shipped_model
+from markeras.training import loop
+from markeras.training.soap import Soap
+
+PIPELINES = Path(__file__).parents[2] / "pipelines"
+
+
+def log_of(run):
+    with (run / "log.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+def test_rl_arcnn_is_the_papers_network():
+    network = RlArcnnTask().build()
+    kinds = [type(layer).__name__ for layer in network.layers[1:-1]]
+    assert kinds == ["Conv2D", *["Conv2D", "BatchNormalization", "ReLU"] * 15, "Conv2D"]
+    shapes = [tuple(layer.kernel.shape) for layer in network.layers if isinstance(layer, keras.layers.Conv2D)]
+    assert shapes == [(3, 3, 1, 64), *[(3, 3, 64, 64)] * 15, (3, 3, 64, 1)]
+    error = keras.ops.ones((2, 50, 50, 1))
+    assert np.asarray(RlArcnnTask().loss(error * 0, error * 3)) == pytest.approx([9 * 2500 / 2] * 2)
+
+
+@pytest.mark.parametrize("task", [RlArcnnTask(), GuidedUnetTask()])
+def test_weights_start_from_xavier_and_biases_from_zero(task):
+    for layer in (layer for layer in task.build().layers if hasattr(layer, "kernel")):
+        kernel = layer.kernel.numpy()
+        limit = np.sqrt(6 / (np.prod(kernel.shape[:2]) * sum(kernel.shape[2:])))
+        assert 0.95 * limit < np.abs(kernel).max() <= limit * 1.0001
+        assert layer.bias is None or not layer.bias.numpy().any()
+
+
+@pytest.mark.parametrize(("task", "precision"), [("unet", "mixed_bfloat16"), ("rl-arcnn", "float32")])
+def test_training_learns_and_logs(task, precision, shards, tmp_path, run_command, write_recipe):
+    settings = {"steps": 60, "validate_every": 15, "learning_rate": 0.01, "precision": precision}
+    run = tmp_path / "run"
+    run_command("train", write_recipe(tmp_path, task, **settings), shards, run)
+    log = log_of(run)
+    assert [row["step"] for row in log] == ["15", "30", "45", "60"]
+    assert float(log[-1]["validation_loss"]) < float(log[0]["validation_loss"])
+    events = EventAccumulator(str(run / "tensorboard"))
+    events.Reload()
+    assert [event.step for event in events.Tensors("validation_loss")] == [15, 30, 45, 60]
+    assert {layer.dtype_policy.name for layer in find_model(run, task).load().layers} == {"float32"}
+    table = run_command("evaluate", "slices", shards, "--model", run)
+    assert "3 slices of the validation split" in table and f"| {run} |" in table
+
+
+def test_soap_solves_a_convolution_with_correlated_inputs_sooner_than_adam():
+    rng = np.random.default_rng(0)
+    mixing = np.linalg.qr(rng.normal(size=(6, 6)))[0] * np.geomspace(1, 0.02, 6)[:, None]
+    images = (rng.normal(size=(4, 12, 12, 6)) @ mixing).astype("f")
+    wanted = keras.ops.conv(images, rng.normal(size=(3, 3, 6, 2)).astype("f")) + 1
+
+    def error_left(optimizer):
+        network = keras.Sequential([keras.layers.Conv2D(2, 3, kernel_initializer="zeros")])
+        network.compile(optimizer(keras.optimizers.schedules.CosineDecay(0.4, 400)), "mse")
+        return [network.train_on_batch(images, wanted) for _ in range(400)][-1]
+
+    assert error_left(Soap) < error_left(keras.optimizers.Adam) / 5
+
+
+def test_a_killed_run_resumes_from_its_checkpoint(shards, tmp_path, write_recipe, monkeypatch):
+    recipe, run = read_recipe(write_recipe(tmp_path, "rl-arcnn", steps=9)), tmp_path / "run"
+    write_logs = loop.write_logs
+
+    def die_at_step_six(run, history):
+        write_logs(run, history)
+        if history[-1]["step"] == 6:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(loop, "write_logs", die_at_step_six)
+        loop.train(recipe, shards, run)
+    before = log_of(run)
+    assert loop.train(recipe, shards, run).step == 9
+    assert [row["step"] for row in log_of(run)] == ["3", "6", "9"] and log_of(run)[0] == before[0]
+    with np.load(run / "checkpoint.npz") as checkpoint:
+        assert [array.item() for array in checkpoint.values() if array.dtype.kind == "i"] == [9]  # Adam's step
+    with pytest.raises(InputError, match="started with another learning_rate"):
+        loop.train(read_recipe(write_recipe(tmp_path, "rl-arcnn", steps=9, learning_rate=0.5)), shards, run)
+
+
+@pytest.mark.parametrize(("logged", "rate", "replaced"), [(0.0, 0.01, True), (1e9, 1.0, False)])
+def test_a_resumed_run_judges_its_best_model_afresh(
+    logged, rate, replaced, shards, tmp_path, write_recipe, monkeypatch
+):
+    """Another release may have logged its losses on another scale."""
+    path, run = write_recipe(tmp_path, steps=40, validate_every=20, learning_rate=0.01), tmp_path / "run"
+    save, optimizer = loop.save_checkpoint, loop._optimizer
+
+    def stop_half_way(run, network, progress):
+        for row in progress.history:
+            row["validation_loss"] = logged
+        save(run, network, progress)
+        if progress.step:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(loop, "save_checkpoint", stop_half_way)
+        loop.train(read_recipe(path), shards, run)
+    first = find_model(run).sha256
+    monkeypatch.setattr(loop, "_optimizer", lambda training: optimizer(replace(training, learning_rate=rate)))
+    loop.train(read_recipe(path), shards, run)
+    assert (find_model(run).sha256 != first) == replaced
+
+
+def test_fine_tuning_starts_from_the_shipped_weights(shards, tmp_path, run_command, write_recipe):
+    settings = {"steps": 1, "start_from": "unet", "learning_rate": 1e-6, "final_learning_rate": 0}
+    run_command("train", write_recipe(tmp_path, network="", **settings), shards, tmp_path / "run")
+    tuned, shipped = (find_model(path).load().get_weights()[0] for path in (tmp_path / "run", shipped_model("unet")))
+    assert 0 < np.abs(tuned - shipped).max() < 2e-6
+    wrong = run_command("train", write_recipe(tmp_path, **settings), shards, tmp_path / "other", status=1)
+    assert "does not describe the model" in wrong
+
+
+def test_the_same_recipe_trains_under_jax_without_tensorflow(clean_patients, tmp_path, write_recipe):
+    absent = "import sys; sys.modules['tensorflow'] = None; from markeras.cli import main; main()"
+    arguments = ["train", write_recipe(tmp_path, optimizer="soap"), clean_patients, tmp_path / "run"]
+    environment = os.environ | {"KERAS_BACKEND": "jax", "JAX_PLATFORMS": "cpu"}
+    subprocess.run([sys.executable, "-c", absent, *arguments], env=environment, check=True, timeout=300)
+    assert [row["step"] for row in log_of(tmp_path / "run")] == ["3", "6"]
+    maps = find_model(tmp_path / "run", "unet").load()(np.ones((1, 32, 32, 8), np.float32))
+    assert keras.backend.backend() == "tensorflow" and np.isfinite(maps).all()
+
+
+@pytest.mark.parametrize("path", sorted(PIPELINES.rglob("*.toml")), ids=lambda path: path.stem)
+def test_every_recipe_reads_as_windows_saves_it(path, tmp_path):
+    (tmp_path / path.name).write_text(path.read_text(), "utf-8-sig", newline="\r\n")
+    assert read_recipe(tmp_path / path.name).as_json() == read_recipe(path).as_json()
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('task = "unet"', "expected version = 1"),
+        ('version = 1\ntask = "gan"', "task must be one of"),
+        ('version = 1\ntask = "unet"\nsteps = 3', "unknown entry 'steps'"),
+        ('version = 1\ntask = "unet"\n[training]\nstep = 3', "did you mean 'steps'"),
+        ('version = 1\ntask = "unet"\n[training]\nsteps = "3"', "steps must be int; got '3'"),
+        ('version = 1\ntask = "unet"\n[training]\nlearning_rate = nan', "learning_rate must be float"),
+        ('version = 1\ntask = "unet"\n[training]\npatch_size = 50', "multiple of 16"),
+        ('version = 1\ntask = "unet"\n[data]\nbalance = 2', "balance must be from 0 to 1"),
+        ('version = 1\ntask = "unet"\n[data]\nbalance = 0,5', "line 4"),
+    ],
+)
+def test_a_bad_recipe_is_named(text, words, tmp_path):
+    (tmp_path / "bad.toml").write_text(text)
+    with pytest.raises(InputError, match=f"bad.toml: .*{words}"):
+        read_recipe(tmp_path / "bad.toml")
