@@ -9,6 +9,8 @@ import numpy as np
 
 from markeras.carm.files.scan_folder import find_scans
 from markeras.carm.simulate_files import simulate_scans
+from markeras.carm.simulator.anatomy import Anatomy
+from markeras.ct.files.series import read_even_volume
 from markeras.tomography.cone_geometry import ConeGeometry
 
 
@@ -27,5 +29,7 @@ def scans(views, pixels):
     geometry = ConeGeometry.circular(views=views, shape=(pixels, pixels), pixel_mm=0.305 * 976 / pixels)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        simulate_scans(write_limb(folder), folder / "limb", geometry, kinds=["k-wire", "plate", "outside"])
+        hu, spacing_mm, patient = read_even_volume(write_limb(folder))
+        limb = Anatomy.resampled(hu, spacing_mm)
+        simulate_scans(limb, patient, folder / "limb", geometry, kinds=["k-wire", "plate", "outside"])
         yield from find_scans(folder)
