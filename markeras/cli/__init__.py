@@ -14,7 +14,8 @@ from markeras.cli.reconstruct import reconstruct
 from markeras.cli.reduce import reduce
 from markeras.cli.segment import check, segment
 from markeras.cli.simulate_scan import simulate_scan
-from markeras.cli.slices import build_slices, demo, evaluate_slices, simulate_series
+from markeras.cli.slice_shards import build_slices, evaluate_slices
+from markeras.cli.slices import demo, simulate_series
 from markeras.cli.train import train
 from markeras.errors import InputError
 
