@@ -134,7 +134,8 @@ def _output_name(series: Series, structure_sets: list[Path], corrector: Correcto
         status = path.stat()
         digest.update(f"{status.st_size} {status.st_mtime_ns},".encode())
     if series.is_nifti:
-        words, suffix = [series.description], ".nii.gz" if series.path.suffix.lower() == ".gz" else ".nii"
+        words = series.slices[0].patient_id.split("/")[-2:]
+        suffix = ".nii.gz" if series.path.suffix.lower() == ".gz" else ".nii"
     else:
         words, suffix = (
             [series.slices[0].patient_id, series.number, series.description, series.part.replace("/", "of")],

@@ -13,7 +13,7 @@ from markeras.ct.files.nifti import NiftiSlice, nifti_slices
 from markeras.errors import InputError, blaming
 from markeras.io.atomic import PARTIAL_PREFIX
 from markeras.io.dicom_file import code, element, is_cut, looks_like_dicom, open_dicom
-from markeras.io.nifti import is_nifti
+from markeras.io.nifti import is_nifti, nifti_stem
 
 Skip = Callable[[Path, str], bool]
 
@@ -45,7 +45,7 @@ def find_ct(root: Path, *, skip: Skip = lambda folder, name: False, progress: bo
     for path in tqdm(paths, "Reading headers", unit="file", leave=False, delay=1, disable=None if progress else True):
         try:
             with blaming(path, "cannot be read"):
-                _add(path, found)
+                _add(path, root if root.is_dir() else root.parent, found)
         except InputError as error:
             found.refused.append(Refusal(path, str(error), damaged=not is_nifti(path)))
     return found
@@ -69,12 +69,13 @@ def _files(root: Path, skip: Skip, found: Found) -> Iterator[Path]:
         yield from (folder / file for file in sorted(filter(wanted, files)))
 
 
-def _add(path: Path, found: Found) -> None:
+def _add(path: Path, root: Path, found: Found) -> None:
     # macOS leaves a "._" twin of each file on a memory stick.
     if not path.is_file() or path.name.startswith("._"):
         found.not_ct.append(f"{path}: not DICOM or NIfTI")
     elif is_nifti(path):
-        found.slices += nifti_slices(path)
+        # The file names no patient, and data sets often call every case's file the same.
+        found.slices += nifti_slices(path, (path.parent.relative_to(root) / nifti_stem(path)).as_posix())
     elif looks_like_dicom(path):
         _add_dicom(path, found)
     elif path.suffix.lower() in (".dcm", ".ima") and (size := path.stat().st_size) < 132:

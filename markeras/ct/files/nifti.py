@@ -86,7 +86,7 @@ def _axes(image: Any) -> tuple[int, int, int]:
     return through, rows, columns
 
 
-def nifti_slices(path: Path) -> list[NiftiSlice]:
+def nifti_slices(path: Path, patient_id: str) -> list[NiftiSlice]:
     """The axial slices of a file, from its header alone."""
     image = _open(path)
     if not 2 <= image.ndim <= 4 or image.get_data_dtype().kind not in "iuf":
@@ -114,7 +114,7 @@ def nifti_slices(path: Path) -> list[NiftiSlice]:
             path=path,
             frame=frame,
             phase=phase,
-            patient_id=nifti_stem(path),
+            patient_id=patient_id,
             key=f"{nifti_stem(path)}#{phase}#{frame}",
             pixel_mm=pixel_mm,
             shape=shape,

@@ -255,3 +255,14 @@ def test_nifti_phases_do_not_reach_each_other_and_nan_stays(tmp_path):
     nibabel.Nifti1Image(hu.T, np.diag([1.5, 1.5, 3, 1])).to_filename(tmp_path / "4d.nii")
     output = nibabel.load(only_output(reduce(tmp_path / "4d.nii", tmp_path / "out")))
     np.testing.assert_array_equal(output.get_fdata().T, [corrected(hu[0]), hu[1]])
+
+
+def test_volumes_of_one_name_in_different_folders_are_different_patients(tmp_path):
+    for name in ("case_001/imaging.nii.gz", "case_002/imaging.nii.gz", "imaging.nii.gz"):
+        (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        nibabel.Nifti1Image(body().T, np.diag([1.5, 1.5, 3, 1])).to_filename(tmp_path / "in" / name)
+    patients = {one.patient_id for one in find_ct(tmp_path / "in").slices}
+    assert patients == {"imaging", "case_001/imaging", "case_002/imaging"}
+    assert {one.patient_id for one in find_ct(tmp_path / "in/case_001/imaging.nii.gz").slices} == {"imaging"}
+    names = [one.path.name.partition("_MAR")[0] for one in reduce(tmp_path / "in", tmp_path / "out").written]
+    assert names == ["imaging", "case_001_imaging", "case_002_imaging"]
