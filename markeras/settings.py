@@ -2,10 +2,10 @@
 
 import dataclasses
 import difflib
+import json
 import math
-import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from markeras.errors import InputError
@@ -14,19 +14,18 @@ Settings = TypeVar("Settings")
 
 
 def parse_settings(kind: type[Settings], table: Mapping[str, Any]) -> Settings:
-    hints = typing.get_type_hints(kind)
-    values = {}
-    for name, value in table.items():
-        if name not in hints:
-            near = difflib.get_close_matches(name, hints, 1)
-            advice = f"did you mean {near[0]!r}?" if near else f"the settings are {', '.join(hints)}"
-            raise InputError(f"unknown setting {name!r}: {advice}")
-        try:
-            values[name] = _convert(value, hints[name])
-        except TypeError:
-            expected = hints[name].__name__ if isinstance(hints[name], type) else hints[name]
-            raise InputError(f"{name} must be {str(expected).replace('typing.', '')}; got {value!r}") from None
-    return kind(**values)
+    """`kind` from a table. Its fields may be dataclasses, and tuples or dictionaries of them, to any depth."""
+    from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+    # Only a type that is no dataclass takes a configuration, which it hands down.
+    wrapped: Any = tuple[kind]  # type: ignore[valid-type]
+    adapter = TypeAdapter(wrapped, config=ConfigDict(strict=True, extra="forbid", allow_inf_nan=False))
+    # As JSON, a list is strictly a tuple and a table a dataclass, and still no text is a number.
+    document = json.loads(json.dumps([dict(table)], default=str), parse_float=_whole_as_int)
+    try:
+        return adapter.validate_json(json.dumps(document))[0]
+    except ValidationError as error:
+        raise InputError(_describe(kind, error.errors())) from None
 
 
 def require_range(settings: Any, least: float, most: float, *names: str) -> None:
@@ -41,27 +40,52 @@ def require_range(settings: Any, least: float, most: float, *names: str) -> None
 
 def as_table(settings: Any) -> dict[str, Any]:
     """The settings as they read back from JSON."""
-    return {name: list(v) if isinstance(v, tuple) else v for name, v in dataclasses.asdict(settings).items()}
+    return json.loads(json.dumps(dataclasses.asdict(settings)))
 
 
-def _convert(value: Any, hint: Any) -> Any:
-    origin, options = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (types.UnionType, typing.Union):
-        for option in options:
-            try:
-                return _convert(value, option)
-            except TypeError:
-                continue
-    elif origin is tuple and isinstance(value, list | tuple):
-        items = options[:1] * len(value) if options[-1] is Ellipsis else options
-        if len(items) == len(value):
-            return tuple(map(_convert, value, items))
-    elif origin is typing.Literal and value in options:
-        return value
-    elif hint is float and type(value) in (int, float) and math.isfinite(value):
-        return float(value)
-    elif hint is int and type(value) is float and value.is_integer():
-        return int(value)
-    elif hint is not float and type(value) is hint:
-        return value
-    raise TypeError
+def suggest(name: str, known: Iterable[str], what: str) -> str:
+    """Advice on a name that is not among the `known` ones: the nearest, or else all of them."""
+    names = list(known)
+    near = difflib.get_close_matches(name, names, 1)
+    return f"did you mean {near[0]!r}?" if near else f"the {what} are {', '.join(names)}"
+
+
+def _whole_as_int(text: str) -> float:
+    """So that `steps = 2e4` counts. A float's field turns it back."""
+    number = float(text)
+    return int(number) if number.is_integer() else number
+
+
+def _describe(kind: type, errors: Sequence[Any]) -> str:
+    # A misspelt name comes first, because it also makes the right one missing.
+    error = min(errors, key=lambda error: error["type"] != "unexpected_keyword_argument")
+    name, hint = _follow(kind, error["loc"][1:])
+    if error["type"] == "unexpected_keyword_argument":
+        given, known = error["loc"][-1], (field.name for field in dataclasses.fields(hint))
+        return f"unknown setting {given!r}{name and f' in {name}'}: {suggest(given, known, 'settings')}"
+    if error["type"] == "value_error":
+        return f"{name and f'{name}: '}{error['ctx']['error']}"
+    if error["type"] == "missing":
+        return f"{name} is missing"
+    # A union has an error for each of its members.
+    same = [other for other in errors if _follow(kind, other["loc"][1:])[0] == name]
+    wanted = dict.fromkeys(other["msg"].partition(" should ")[2] or other["msg"] for other in same)
+    return f"{name} must {' or '.join(wanted)}; got {error['input']!r}"
+
+
+def _follow(hint: Any, location: Sequence[str | int]) -> tuple[str, Any]:
+    """The name, such as stages[1].steps, and the type of the last setting that exists on the way to `location`."""
+    name = ""
+    for step in location:
+        members = [member for member in typing.get_args(hint) if member not in (..., type(None))]
+        if type(None) in typing.get_args(hint) and len(members) == 1:
+            hint, members = members[0], list(typing.get_args(members[0]))
+        if dataclasses.is_dataclass(hint) and step in [field.name for field in dataclasses.fields(hint)]:
+            name, hint = f"{name}.{step}", typing.get_type_hints(hint)[str(step)]
+        elif typing.get_origin(hint) is tuple:
+            name, hint = f"{name}[{step}]", members[0]
+        elif typing.get_origin(hint) in (dict, Mapping):
+            name, hint = f"{name}.{step}", members[1]
+        else:
+            break
+    return name.removeprefix("."), hint
