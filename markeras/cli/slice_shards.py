@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from markeras.cli.building import beam_option, build
+from markeras.cli.recipe_options import set_option
 
 _EXISTING = click.Path(exists=True, path_type=Path)
 _FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -14,18 +15,22 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 @click.command("slices")
 @click.argument("source", metavar="IN", type=_EXISTING)
 @click.argument("out", type=_FOLDER)
-@click.option("--recipe", type=_EXISTING, help="Take the settings from this recipe's [data] table.")
+@click.option("--recipe", type=click.Path(), help="Take the [data] table of this file, or of a shipped recipe by name.")
+@set_option
 @click.option("--examples", type=click.IntRange(1), help="How many to train on.  [default: 1024]")
 @click.option("--seed", type=click.IntRange(0), help="Fixes the split and every example.  [default: 0]")
 @beam_option
-def build_slices(source: Path, out: Path, recipe: Path | None, beam: str | None, **options: int | None) -> None:
+def build_slices(
+    source: Path, out: Path, recipe: str | None, settings: dict[str, Any], beam: str | None, **options: int | None
+) -> None:
     """Simulate metal in the clean DICOM or NIfTI slices under IN, and write shards. Run it again to resume."""
     from dataclasses import replace
 
     from markeras.ct.learning.plan import SliceData, plan_slices
     from markeras.learning import read_recipe
+    from markeras.training.recipe import parse_data
 
-    data = read_recipe(recipe).data if recipe else SliceData()
+    data = read_recipe(recipe, settings).data if recipe else parse_data(SliceData, settings)
     if not isinstance(data, SliceData):
         raise click.ClickException(f"{recipe}: does not train on slices")
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}

@@ -1,17 +1,22 @@
 """`markeras train`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
+from markeras.cli.recipe_options import set_option
+
 
 @click.command()
-@click.argument("recipe", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("recipe", type=click.Path())
 @click.argument("data", type=click.Path(exists=True, path_type=Path))
 @click.argument("run", type=click.Path(file_okay=False, path_type=Path))
-def train(recipe: Path, data: Path, run: Path) -> None:
+@set_option
+def train(recipe: str, data: Path, run: Path, settings: dict[str, Any]) -> None:
     """Train RECIPE's network into the folder RUN, or resume there.
 
+    RECIPE is a TOML file, or the name of a shipped recipe, such as fine-tune or paper/residual-50.
     DATA is a folder of shards from `build-tfrecords`, or the clean data from which the recipe builds its own.
     """
     from markeras.learning import read_recipe
@@ -20,5 +25,5 @@ def train(recipe: Path, data: Path, run: Path) -> None:
     from markeras.training.replicas import find_replicas
 
     replicas = find_replicas()
-    progress = loop.train(read_recipe(recipe), data, run, replicas)
+    progress = loop.train(read_recipe(recipe, settings), data, run, replicas)
     click.echo(f"Trained for {progress.step} steps. The best model is {run / MODEL_NAME}")

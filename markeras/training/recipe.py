@@ -1,17 +1,17 @@
 """Recipes: TOML files that say which network to train, on what data and how. docs/training.md lists the settings."""
 
 import math
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Any, Literal
 
-from markeras.errors import InputError, check_version
-from markeras.settings import as_table, parse_settings, require_range
+from markeras.errors import InputError
+from markeras.settings import Settings, as_table, parse_settings, require_range
+from markeras.training.recipe_files import FORMAT_VERSION, find_recipe, naming, nested, overlay, read_layers
 from markeras.training.task import Task
 
-FORMAT_VERSION = 1
 _TABLES = ("network", "data", "training")
 
 
@@ -56,20 +56,30 @@ class Recipe:
         return {"version": FORMAT_VERSION, "task": self.task_name, **tables}
 
 
-def parse_recipe(path: Path, tasks: Mapping[str, type[Task]]) -> Recipe:
-    try:
-        return _parse(path, tomllib.loads(path.read_text("utf-8-sig")), tasks)
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: a recipe must be saved as UTF-8") from error
-    except (InputError, tomllib.TOMLDecodeError) as error:
-        raise InputError(f"{path}: {error}") from error
+def parse_recipe(name: Path | str, tasks: Mapping[str, type[Task]], settings: Mapping[str, Any]) -> Recipe:
+    """`settings` override the recipe's, by dotted names such as training.steps."""
+    path = find_recipe(name)
+    layers = read_layers(path)
+    documents = [*reversed(layers.values()), *(nested(*setting) for setting in settings.items())]
+    # A bad value may come from any of these.
+    sources = [*map(str, layers), *([f"the overridden {', '.join(settings)}"] if settings else [])]
+    with naming(" with ".join(sources)):
+        return _parse(path, reduce(overlay, documents), tasks)
+
+
+def parse_data(kind: type[Settings], settings: Mapping[str, Any]) -> Settings:
+    """A [data] table without a recipe: the defaults, and `settings` by dotted names such as data.seed."""
+    if others := [name for name in settings if not name.startswith("data.")]:
+        raise InputError(f"{others[0]}: without a recipe, only the settings data.NAME can be given")
+    document: dict[str, Any] = reduce(overlay, (nested(*setting) for setting in settings.items()), {"data": {}})
+    return parse_settings(kind, document["data"])
 
 
 def _parse(path: Path, document: dict[str, Any], tasks: Mapping[str, type[Task]]) -> Recipe:
-    check_version("recipe", document.get("version"), FORMAT_VERSION)
     for key, value in document.items():
-        if key not in ("version", "task") and not (key in _TABLES and isinstance(value, dict)):
-            raise InputError(f"unknown entry {key!r}: a recipe has version, task, [network], [data] and [training]")
+        if key != "task" and not (key in _TABLES and isinstance(value, dict)):
+            entries = "version, extends, task, [network], [data] and [training]"
+            raise InputError(f"unknown entry {key!r}: a recipe has {entries}")
     name = str(document.get("task", ""))
     if name not in tasks:
         raise InputError(f"task must be one of {', '.join(tasks)}; got {name!r}")
