@@ -13,7 +13,7 @@ from markeras.backend import without_xla
 from markeras.io.atomic import whole_folder
 from markeras.networks import segmenter
 from markeras.networks.store import ModelFile, find_model, shipped_model
-from markeras.serving.server_configs import write_server_configs
+from markeras.serving.server_configs import latest_version, write_server_configs
 from markeras.serving.signatures import Signature, checking, signature_of
 
 FORMAT_VERSION = 1
@@ -32,7 +32,7 @@ def export_models(repository: Path, models: Sequence[Path] = ()) -> Iterator[tup
         about = {"version": FORMAT_VERSION, "markeras": __version__, "weights_sha256": model and model.sha256}
         signature = signature_of(model) if model else checking()
         base = repository / signature.name
-        latest = max((int(folder.name) for folder in base.glob("*") if folder.name.isdecimal()), default=0)
+        latest = latest_version(base)
         stored = base / str(latest) / _ABOUT
         new = not stored.exists() or json.loads(stored.read_bytes()) != about
         if new:
