@@ -120,8 +120,12 @@ def test_augmentation_keeps_masks_on_their_metal():
 )
 def test_the_papers_networks_have_the_papers_bottlenecks(name, bottleneck):
     recipe = read_recipe(PIPELINES / f"segment-{name}.toml")
-    side = -(-recipe.training.patch_size // 2**recipe.task.levels)
-    assert (side, side, recipe.task.filters << recipe.task.levels) == bottleneck
+    patch = np.zeros((1, recipe.training.patch_size, recipe.training.patch_size), np.float32)
+    inputs, _ = recipe.task.prepare({"line_integrals": patch, "mask": patch}, training=False)
+    network = recipe.task.build()
+    first_way_up = next(layer for layer in network.layers if type(layer).__name__ == "Conv2DTranspose")
+    encoder = type(network)(network.input, first_way_up.input)
+    assert encoder.compute_output_shape(tuple(inputs.shape))[1:] == bottleneck
 
 
 def test_scores_by_hand():
