@@ -1,20 +1,88 @@
-"""What differs between TensorFlow and JAX. Everything else is written once, in `keras.ops`."""
+"""What differs between TensorFlow and JAX. Everything else is written once, in `keras.ops`.
 
+Importing this module loads neither, and makes TensorFlow load quietly, whichever module asks for it first.
+"""
+
+import ctypes
 import functools
 import inspect
 import logging
+import os
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
 from typing import Any, TypeAlias
-
-import keras
 
 Tensor: TypeAlias = Any
 
 _inlining = ContextVar("inlining", default=False)
 # A trace for each shape is by design, and nothing that users can act on.
 logging.getLogger("tensorflow").addFilter(lambda record: "triggered tf.function retracing" not in record.getMessage())
+# Copies its input, less the log's banner, its INFO lines and the news that there is no NVIDIA driver.
+_FILTER = r"""
+import os, re
+noise = rb"(?m)^(WARNING: All log messages before absl.*|I\d{4} [\d:.]+ +\d+ \S+:\d+\] .*"
+noise += rb"|E\d{4} .* cuInit: .*\(303\)\s*(\n=== Source Location Trace: ===\s*(\n\S+:\d+\s*?)*\n\r?)?)\n"
+while text := os.read(0, 1 << 16):
+    os.write(2, re.sub(noise, b"", text))
+"""
+
+
+@contextmanager
+def without_start_up_lines() -> Iterator[None]:
+    """Filter standard error. Another process does it, so that even the last words before a crash get out."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # without a standard error or an interpreter to start, the lines stay
+            original = os.dup(2)
+            stack.callback(os.close, original)
+            command = [sys.executable or "", "-I", "-S", "-c", _FILTER]
+            # In a session of its own, Ctrl-C does not reach it.
+            process = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+            assert process.stdin
+            stack.callback(_finish, process)
+            os.dup2(process.stdin.fileno(), 2)
+            stack.callback(os.dup2, original, 2)
+        yield
+
+
+def _finish(process: "subprocess.Popen[bytes]") -> None:
+    with suppress(subprocess.TimeoutExpired):  # a process that another thread started may hold the pipe
+        process.communicate(timeout=5)
+
+
+class _QuietTensorFlow(SourceFileLoader):
+    """TensorFlow's libraries log as they load, before they read TF_CPP_MIN_LOG_LEVEL, so no setting can stop them."""
+
+    @classmethod
+    def find_spec(cls, name: str, path: Any = None, target: ModuleType | None = None) -> ModuleSpec | None:
+        # Level 2 leaves errors in. Whoever asks for level 0 gets every line.
+        if name != "tensorflow" or os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2") == "0":
+            return None
+        if (spec := PathFinder.find_spec(name, path)) and type(spec.loader) is SourceFileLoader:
+            spec.loader = cls(name, spec.loader.path)
+        return spec
+
+    def exec_module(self, module: ModuleType) -> None:
+        with without_start_up_lines():
+            super().exec_module(module)
+            try:
+                ctypes.CDLL("libcuda.so.1")
+            except OSError:
+                # The first search for a GPU logs the lack of a driver as an error. With a driver, it is left for later.
+                module.config.list_physical_devices()
+
+
+sys.meta_path.insert(0, _QuietTensorFlow)
+
+
+def _is_jax() -> bool:
+    import keras
+
+    return keras.backend.backend() == "jax"
 
 
 def compiled(function: Callable[..., Any], *, xla: bool = True) -> Callable[..., Any]:
@@ -23,7 +91,7 @@ def compiled(function: Callable[..., Any], *, xla: bool = True) -> Callable[...,
     `xla=False` gives a plain TensorFlow graph, or under JAX runs op by op. That is faster for convolutions on a CPU,
     and a must for FFTs: XLA's wait on their own thread pool there, and deadlock when as many run as there are cores.
     """
-    if keras.backend.backend() == "jax":
+    if _is_jax():
         import jax
 
         if not xla:
@@ -54,7 +122,7 @@ def without_xla() -> Iterator[None]:
 
 def take_rows(table: Tensor, index: Tensor) -> Tensor:
     """`table[index]` for indices known to be in range, without the wrap-around that `ops.take` pays for."""
-    if keras.backend.backend() == "jax":
+    if _is_jax():
         return table.at[index].get(mode="clip")
 
     import tensorflow as tf

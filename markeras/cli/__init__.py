@@ -1,11 +1,10 @@
 """Click commands: parse, call the library, print. Each imports the library inside its body, to start at once."""
 
-import os
 from typing import Any
 
 import click
 
-from markeras import __version__
+from markeras import __version__, backend  # noqa: F401 (importing backend makes TensorFlow load quietly)
 from markeras.cli.evaluate_series import series as evaluate_series
 from markeras.cli.export import export
 from markeras.cli.labelled_scans import build_projections, evaluate_segmentation
@@ -32,7 +31,6 @@ class _Commands(click.Group):
 @click.version_option(__version__, prog_name="markeras")
 def main() -> None:
     """Remove metal artifacts from CT series and C-arm scans."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 
 @main.group()
