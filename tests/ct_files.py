@@ -5,10 +5,12 @@ import shutil
 import subprocess
 from types import SimpleNamespace
 
+import imagecodecs
 import numpy as np
 import pydicom
 import pytest
 from pydicom import Dataset, FileMetaDataset, uid
+from pydicom.pixels import get_encoder
 
 from markeras.ct.files.series import only_series
 from markeras.ct.reduce_files import reduce_files
@@ -16,6 +18,25 @@ from markeras.io.dicom_new import write_new_series
 
 PIXEL_MM = 1.5
 SHIFT_HU = 25
+
+
+def is_available(syntax):
+    """With `encode_frame`, a plug-in that lets `Dataset.compress` work without pydicom's optional packages."""
+    return True
+
+
+def encode_frame(frame, runner):
+    kind = "i" if runner.pixel_representation and runner.transfer_syntax == uid.JPEG2000Lossless else "u"
+    values = np.frombuffer(frame, f"<{kind}2").reshape(runner.rows, runner.columns)
+    if runner.transfer_syntax == uid.JPEG2000Lossless:
+        return imagecodecs.jpeg2k_encode(values, codecformat="j2k", reversible=True)
+    encoded = imagecodecs.jpegls_encode(values)
+    # DICOM leaves out the SPIFF header.
+    return encoded[:2] + encoded[encoded.index(b"\xff\xf7") :]
+
+
+for _syntax in (uid.JPEGLSLossless, uid.JPEG2000Lossless):
+    get_encoder(_syntax).add_plugin("imagecodecs", (__name__, "encode_frame"))
 
 
 def needs(*programs):
@@ -192,6 +213,7 @@ def hu_by_pydicom(folder):
 
 
 def validator_errors(path):
-    """dciodvfy exits with 0 whatever it finds."""
+    """dciodvfy exits with 0 whatever it finds. Debian's is older than the standard's tags for MAR."""
     report = subprocess.run(["dciodvfy", path], capture_output=True, text=True, errors="replace").stderr
-    return set(re.findall(r"^Error.*", report, re.MULTILINE))
+    errors = re.findall(r"^Error.*", report, re.MULTILINE)
+    return {one for one in errors if not re.search(r"not a recognized standard attribute - \(0x0018,0x939[012]", one)}

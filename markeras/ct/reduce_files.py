@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from markeras import __version__
 from markeras.ct.correction.corrector import Corrector
-from markeras.ct.files.dicom_slices import CORRECTED_BY_MARKERAS
+from markeras.ct.files.dicom_labels import CORRECTED_BY_MARKERAS
 from markeras.ct.files.series import Series, Survey, find_series
 from markeras.ct.output.derived import derived_series
 from markeras.ct.output.dicom_derived import Derivation, DerivedDicom
@@ -162,6 +162,7 @@ def _reduce_once(
         description=f"{CORRECTED_BY_MARKERAS} {__version__}, method {corrector.method}{weights}",
         code=f"MAR-{corrector.method.upper()}",
         meaning=f"{corrector.method} {(corrector.weights_sha256 or '')[:48]}".strip(),
+        reduces_metal=True,
     )
     # The evidence lands first, so that a series never lacks it.
     with derived_series(series, path, derivation) as writer, whole_folder(folder) as partial:

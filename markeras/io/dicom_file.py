@@ -1,24 +1,48 @@
 """Open a DICOM file and get plain values from it."""
 
+import math
 from functools import cache
+from io import BytesIO
 from pathlib import Path
 
 import pydicom
 from pydicom import Dataset
-from pydicom.datadict import tag_for_keyword
+from pydicom.datadict import add_dict_entries, tag_for_keyword
 from pydicom.dataelem import DataElement, RawDataElement
+from pydicom.filereader import read_dataset, read_deferred_data_element, read_preamble
 from pydicom.multival import MultiValue
 from pydicom.tag import BaseTag
-from pydicom.uid import ExplicitVRBigEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pydicom.uid import (
+    DeflatedExplicitVRLittleEndian,
+    ExplicitVRBigEndian,
+    ExplicitVRLittleEndian,
+    ImplicitVRLittleEndian,
+)
 
 from markeras.errors import blaming
 from markeras.io import dicom_jpeg
+from markeras.io.inflating import RAW, inflated
 
 dicom_jpeg.register()
+# In the standard since 2026, and not yet in pydicom 3.0.
+add_dict_entries(
+    {
+        number: (vr, "1", name, "", name.replace(" ", ""))
+        for number, vr, name in (
+            (0x00189390, "SQ", "Metal Artifact Reduction Sequence"),
+            (0x00189391, "CS", "Metal Artifact Reduction Applied"),
+            (0x00189392, "SQ", "Metal Artifact Reduction Algorithm Identification Sequence"),
+        )
+    }
+)
+
+Elements = dict[BaseTag, DataElement | RawDataElement]
 
 # A file without a preamble starts with group 0002 or 0008, in either byte order.
 _BARE_STARTS = (b"\x02\x00", b"\x08\x00", b"\x00\x08")
 _DEFER_BYTES = 400
+# What a deflated file may unpack to beside its pixels. Headers and contours shrink far less than this many times.
+_INFLATED_BYTES, _INFLATED_RATIO = 2**22, 30
 
 
 def looks_like_dicom(path: Path) -> bool:
@@ -30,12 +54,51 @@ def looks_like_dicom(path: Path) -> bool:
 def open_dicom(path: Path, *, header_only: bool = False) -> Dataset:
     """Read a file, with or without its preamble. `header_only` leaves long values on disk until they are used."""
     with blaming(path, "truncated or damaged DICOM"):
+        _check_deflated(path)
         dataset = pydicom.dcmread(path, force=True, defer_size=_DEFER_BYTES if header_only else None)
     if "TransferSyntaxUID" not in dataset.file_meta:
         implicit, little = dataset.original_encoding
         explicit = ExplicitVRLittleEndian if little else ExplicitVRBigEndian
         dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian if implicit else explicit
     return dataset
+
+
+def _check_deflated(path: Path) -> None:
+    """pydicom unpacks a deflated file whole, however large that makes it."""
+    with path.open("rb") as file:
+        read_preamble(file, force=True)
+        meta = read_dataset(file, False, True, stop_when=lambda found, vr, length: found >> 16 != 2)
+        if code(meta, "TransferSyntaxUID") != DeflatedExplicitVRLittleEndian:
+            return
+        start, limit = file.tell(), _INFLATED_BYTES + _INFLATED_RATIO * path.stat().st_size
+        head = b"".join(inflated(file, RAW, limit))
+        if len(head) < limit:
+            return
+        header = read_dataset(BytesIO(head), False, True, stop_when=lambda found, vr, length: found >> 16 > 0x28)
+        limit += pixel_bytes(header)
+        file.seek(start)
+        if sum(map(len, inflated(file, RAW, limit))) == limit:
+            raise ValueError("it unpacks to far more than its header accounts for")
+
+
+def frame_count(dataset: Dataset) -> int:
+    return int((numbers(dataset, "NumberOfFrames") or [1])[0])
+
+
+def pixel_bytes(dataset: Dataset) -> int:
+    """The size of the pixels when they are not compressed."""
+    bits = math.prod(word(dataset, keyword) or 0 for keyword in ("Rows", "Columns", "BitsAllocated"))
+    return frame_count(dataset) * (word(dataset, "SamplesPerPixel") or 1) * bits // 8
+
+
+def header_elements(dataset: Dataset) -> Elements:
+    """All but the pixels, as read, with the values that `header_only` left on the disk."""
+    elements = {key: one for key, one in dataset.items() if key.group < 0x7FE0}
+    for key, one in elements.items():
+        if isinstance(one, RawDataElement) and one.value is None and one.length:
+            source = getattr(dataset, "buffer", None) or dataset.filename
+            elements[key] = read_deferred_data_element(open, source, None, one)
+    return elements
 
 
 @cache

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tifffile
@@ -14,7 +15,8 @@ from pydicom import Dataset
 from markeras.errors import InputError, blaming
 from markeras.io.atomic import whole_file
 from markeras.io.dicom_file import looks_like_dicom, numbers, open_dicom
-from markeras.io.metaimage import read_metaimage
+from markeras.io.dicom_jpeg import plugin_for
+from markeras.io.itk import read_itk
 
 SUFFIXES = (".tif", ".tiff", ".png", ".mha", ".mhd", ".npy", ".dcm")
 MAX_PIXELS = 2**31 - 1
@@ -117,7 +119,15 @@ def _read_file(path: Path) -> Stack:
 
 
 def _meta(path: Path) -> Stack:
-    return Stack(*read_metaimage(path))
+    import SimpleITK
+
+    image: Any = read_itk(path)
+    if image.GetNumberOfComponentsPerPixel() > 1:
+        raise InputError(f"{path}: expected one channel")
+    to_mm = np.eye(3)
+    to_mm[:2, :2] = np.reshape(image.GetDirection(), (image.GetDimension(), -1))[:2, :2] * image.GetSpacing()[:2]
+    to_mm[:2, 2] = image.GetOrigin()[:2]
+    return Stack(SimpleITK.GetArrayFromImage(image), to_mm)
 
 
 def _numpy(path: Path) -> Stack:
@@ -174,6 +184,7 @@ def _dicom(path: Path) -> Stack:
     dataset = open_dicom(path)
     if "PixelData" not in dataset:
         raise InputError(f"{path}: a DICOM file without pixels, or cut short")
+    dataset.pixel_array_options(decoding_plugin=plugin_for(dataset.file_meta.TransferSyntaxUID))
     values = dataset.pixel_array
     if dataset.SamplesPerPixel > 1:
         values = _grey(path, values)

@@ -11,14 +11,7 @@ from pydicom.pixels import get_decoder
 from markeras.ct.files.slices import StoredSlice
 from markeras.errors import blaming
 from markeras.io import dicom_jpeg
-from markeras.io.dicom_file import code, element, numbers, word
-
-# Named, because pydicom would try GDCM first wherever that is installed.
-_PLUGINS = (
-    dict.fromkeys(dicom_jpeg.DECODER_DEPENDENCIES, dicom_jpeg.NAME)
-    | dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls")
-    | dict.fromkeys(uid.JPEG2000TransferSyntaxes, "pylibjpeg")
-)
+from markeras.io.dicom_file import code, element, frame_count, numbers, word
 
 
 def decode(path: Path, dataset: Dataset, header: Dataset, frame: int | None) -> StoredSlice:
@@ -52,10 +45,10 @@ def _values(path: Path, dataset: Dataset, frame: int | None, signed: bool, bits:
         "bits_stored": bits,
         "pixel_representation": int(signed),
         "samples_per_pixel": 1,
-        "number_of_frames": int((numbers(dataset, "NumberOfFrames") or [1])[0]),
+        "number_of_frames": frame_count(dataset),
         "photometric_interpretation": "MONOCHROME2",
         "pixel_keyword": "PixelData",
-        "decoding_plugin": _PLUGINS.get(syntax, ""),
+        "decoding_plugin": dicom_jpeg.plugin_for(syntax),
     }
     if data.value is not None or syntax.is_deflated:
         return get_decoder(syntax).as_array(data.value or dataset.PixelData, **options)[0]

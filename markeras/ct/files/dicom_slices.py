@@ -1,7 +1,6 @@
 """The CT slices in a DICOM file, or the reason why it has none that can be corrected."""
 
 import math
-import re
 import sys
 from dataclasses import dataclass
 from functools import lru_cache
@@ -10,15 +9,16 @@ from pathlib import Path
 import numpy as np
 from pydicom import Dataset, uid
 from pydicom.dataelem import RawDataElement
+from pydicom.encaps import parse_basic_offsets, parse_fragments
 
-from markeras.ct.files.dicom_frames import frame_header, is_enhanced
+from markeras.ct.files.dicom_frames import Frames, is_enhanced
+from markeras.ct.files.dicom_labels import check_hu, corrected_by
 from markeras.ct.files.dicom_pixels import decode
-from markeras.ct.files.slices import MAX_TILT_DEGREES, CtSlice, StoredSlice, check_grid, check_slice_count
-from markeras.errors import InputError
-from markeras.io.dicom_file import code, codes, element, numbers, open_dicom, text, word
+from markeras.ct.files.slices import MAX_TILT_DEGREES, CtSlice, DamagedError, StoredSlice, check_grid, check_slice_count
+from markeras.errors import InputError, blaming
+from markeras.io.dicom_file import code, codes, element, frame_count, numbers, open_dicom, pixel_bytes, text, word
 
 CT_CLASSES = (uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage)
-CORRECTED_BY_MARKERAS = "Metal artifact reduction by markeras"
 # What may tell the phases of one series apart, most telling first.
 PHASE_KEYWORDS = (
     "NominalPercentageOfRespiratoryPhase",
@@ -33,19 +33,6 @@ PHASE_KEYWORDS = (
     "SeriesDescription",
     "ImageComments",
 )
-# Siemens iMAR, Philips O-MAR, Canon SEMAR, GE Smart MAR and MARS, Fujifilm HiMAR, United Imaging's plain MAR.
-_SCANNER_MAR = re.compile(
-    r"(?<![a-z])((i|o-|se|hi|smart ?)mar|(?-i:O?MAR|GSI.*MARS))(?![a-z])|metal art[ie]fact red", re.IGNORECASE
-)
-_NOT_MAR = re.compile(
-    r"(?<![a-z])(no|non|not|without|w/?o|ohne|sans|sin|pre|before)[ _-]*[a-z]{0,2}-?mar(?![a-z])"
-    r"|mar[ _:=-]*(off|no|none)(?![a-z])|\d[ _./-]*mar[ _./-]*\d|mar[ _./-]*(\d\d?,? )?(19|20)\d\d",
-    re.IGNORECASE,
-)
-
-
-class DamagedError(InputError):
-    """A slice is lost, so the rest of its series would be incomplete."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -58,13 +45,13 @@ class DicomSlice(CtSlice):
     def header(self) -> Dataset:
         if self.frame is None:
             return open_dicom(self.path, header_only=True)
-        return frame_header(_enhanced_file(self.path, self.path.stat().st_mtime_ns), self.frame)
+        return _frames(self.path, self.path.stat().st_mtime_ns).header(self.frame)
 
     def load(self) -> StoredSlice:
         if self.frame is None:
             dataset = header = open_dicom(self.path)
         else:
-            dataset, header = _enhanced_file(self.path, self.path.stat().st_mtime_ns), self.header()
+            dataset, header = _frames(self.path, self.path.stat().st_mtime_ns).dataset, self.header()
         if code(header, "SOPInstanceUID") != self.instance_uid:
             raise InputError(f"{self.path}: the file changed while it was being read")
         return decode(self.path, dataset, header, self.frame)
@@ -75,8 +62,9 @@ class DicomSlice(CtSlice):
 
 
 @lru_cache(maxsize=2)
-def _enhanced_file(path: Path, modified_ns: int) -> Dataset:
-    return open_dicom(path, header_only=True)
+def _frames(path: Path, modified_ns: int) -> Frames:
+    with blaming(path, "damaged header"):
+        return Frames(open_dicom(path, header_only=True))
 
 
 def is_dose_screen(dataset: Dataset) -> bool:
@@ -88,11 +76,12 @@ def is_dose_screen(dataset: Dataset) -> bool:
 def slices_in(path: Path, dataset: Dataset) -> list[DicomSlice]:
     """The slices of a file of one of the CT_CLASSES, from its header alone."""
     try:
-        frames = int((numbers(dataset, "NumberOfFrames") or [1])[0])
+        frames = frame_count(dataset)
         check_slice_count(path, frames)
         _check_whole(path, dataset, frames)
         if is_enhanced(dataset):
-            return [_describe(path, frame_header(dataset, frame), frame) for frame in range(frames)]
+            header_of = Frames(dataset).header
+            return [_describe(path, header_of(frame), frame) for frame in range(frames)]
         if frames > 1:
             raise InputError(f"{path}: {frames} frames, but no position for each")
         return [_describe(path, dataset, None)]
@@ -107,11 +96,18 @@ def _check_whole(path: Path, dataset: Dataset, frames: int) -> None:
     if not isinstance(data, RawDataElement):
         raise DamagedError(f"{path}: truncated, or without pixel data")
     if data.length == 0xFFFFFFFF:
+        if frames > 1:
+            with path.open("rb") as file:
+                file.seek(data.value_tell)
+                parse_basic_offsets(file)
+                # Each frame has a fragment or more.
+                if (fragments := parse_fragments(file)[0]) < frames:
+                    raise DamagedError(f"{path}: truncated: {fragments} of {frames} compressed frames")
         return
     present = data.length if data.value is None else len(data.value)
     if code(dataset.file_meta, "TransferSyntaxUID") != uid.DeflatedExplicitVRLittleEndian:
         present = min(present, path.stat().st_size - data.value_tell)
-    needed = frames * math.prod(word(dataset, keyword) or 0 for keyword in ("Rows", "Columns", "BitsAllocated")) // 8
+    needed = pixel_bytes(dataset)
     check_grid(path, (word(dataset, "Rows") or 0, word(dataset, "Columns") or 0), (1, 1))
     if present < needed:
         raise DamagedError(f"{path}: truncated: {present} of {needed} bytes of pixel data")
@@ -121,7 +117,7 @@ def _describe(path: Path, header: Dataset, frame: int | None) -> DicomSlice:
     kinds = codes(header, "ImageType")
     if {"LOCALIZER", "SCOUT"} & set(kinds):
         raise InputError(f"{path}: a localizer, not a cross-section")
-    _check_hu(path, header, kinds)
+    check_hu(path, header, kinds)
     origin, orientation, spacing = (
         _required(path, header, keyword, count)
         for keyword, count in (("ImagePositionPatient", 3), ("ImageOrientationPatient", 6), ("PixelSpacing", 2))
@@ -150,7 +146,7 @@ def _describe(path: Path, header: Dataset, frame: int | None) -> DicomSlice:
         instance_number=int(number) if number.isdecimal() else 0,
         origin_mm=origin,
         orientation=orientation,
-        corrected_by=_corrected_by(header),
+        corrected_by=corrected_by(header),
     )
 
 
@@ -169,50 +165,3 @@ def _orientation_and_normal(orientation: tuple[float, ...]) -> tuple[tuple[float
     if abs(length - 1) > 0.02:
         raise ValueError("ImageOrientationPatient is not two perpendicular unit vectors")
     return orientation, tuple((normal / math.copysign(length, normal[2])).tolist())
-
-
-def _check_hu(path: Path, header: Dataset, kinds: list[str]) -> None:
-    unit = code(header, "RescaleType").upper()
-    mapped = [
-        item.get("CodeValue", "")
-        for mapping in (
-            header.RealWorldValueMappingSequence if element(header, "RealWorldValueMappingSequence") else []
-        )
-        for item in mapping.get("MeasurementUnitsCodeSequence") or []
-    ]
-    slope, intercept = numbers(header, "RescaleSlope"), numbers(header, "RescaleIntercept")
-    cause = ""
-    if mapped and not any("hnsf" in name or name == "HU" for name in mapped):
-        cause = f"their unit is {mapped[0]}"
-    elif not (unit in ("", "HU") or unit.startswith("HOUNSFIELD") or (unit == "US" and _habit_only(header, kinds))):
-        cause = f"RescaleType is {unit}"
-    elif word(header, "SamplesPerPixel") not in (1, None) or word(header, "BitsAllocated") != 16:
-        cause = "the pixels are not 16-bit grey values"
-    elif not (slope and intercept and slope[0] and math.isfinite(slope[0] + intercept[0])):
-        raise DamagedError(f"{path}: the values are not HU: there is no usable RescaleSlope and RescaleIntercept")
-    elif intercept[0] >= 0 and slope[0] > 0 and word(header, "PixelRepresentation") != 1:
-        cause = f"unsigned pixels with RescaleIntercept {intercept[0]:g} cannot hold air"
-    if cause:
-        raise InputError(f"{path}: the values are not HU: {cause}")
-
-
-def _habit_only(header: Dataset, kinds: list[str]) -> bool:
-    """Some scanners call the unit US, unspecified, on original images, which must be HU. GDCM and ITK always do."""
-    by_gdcm = code(header.file_meta, "ImplementationVersionName").startswith("GDCM")
-    return kinds[:1] != ["DERIVED"] or (by_gdcm and kinds[2:] in ([], ["AXIAL"]))
-
-
-def _corrected_by(header: Dataset) -> str:
-    derivation = text(header, "DerivationDescription")
-    if derivation and CORRECTED_BY_MARKERAS in derivation:
-        return "markeras"
-    for keyword in ("ImageType", "SeriesDescription", "ConvolutionKernel", "ImageComments", "DerivationDescription"):
-        value = text(header, keyword)
-        if _names_mar(value):
-            return sys.intern(f"the scanner ({keyword} is {value!r})")
-    return ""
-
-
-@lru_cache(maxsize=256)
-def _names_mar(value: str) -> bool:
-    return bool(_SCANNER_MAR.search(_NOT_MAR.sub(" ", value)))

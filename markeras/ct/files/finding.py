@@ -8,8 +8,9 @@ from pathlib import Path
 from pydicom import config, uid
 from tqdm import tqdm
 
-from markeras.ct.files.dicom_slices import CT_CLASSES, DamagedError, DicomSlice, is_dose_screen, slices_in
+from markeras.ct.files.dicom_slices import CT_CLASSES, DicomSlice, is_dose_screen, slices_in
 from markeras.ct.files.nifti import NiftiSlice, nifti_slices
+from markeras.ct.files.slices import DamagedError
 from markeras.errors import InputError, blaming
 from markeras.io.atomic import PARTIAL_PREFIX
 from markeras.io.dicom_file import code, element, is_cut, looks_like_dicom, open_dicom

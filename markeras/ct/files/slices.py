@@ -18,6 +18,10 @@ MAX_SLICES = 20_000
 MAX_TILT_DEGREES = 35
 
 
+class DamagedError(InputError):
+    """A slice is lost, so the rest of its series would be incomplete."""
+
+
 @dataclass(frozen=True, slots=True)
 class Pixels:
     """One slice's values. `hu` holds padding as it was stored, often far below air."""

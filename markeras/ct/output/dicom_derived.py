@@ -10,15 +10,15 @@ from pydicom import Dataset
 from pydicom.uid import CTImageStorage
 
 from markeras import __version__
-from markeras.ct.files.dicom_frames import FRAME_ONLY
+from markeras.ct.files.dicom_frames import FRAME_ONLY, multi_energy_kinds
 from markeras.ct.files.series import Series
 from markeras.ct.files.slices import StoredSlice
 from markeras.errors import blaming
-from markeras.io.dicom_encoding import MAGIC, MAGIC_OFFSET, Elements, Encoder
-from markeras.io.dicom_file import code, codes, tag
+from markeras.io.dicom_copy import MAGIC, MAGIC_OFFSET, copied, encoded, fitted, item, new, plain, unparsed, write_dicom
+from markeras.io.dicom_file import Elements, code, codes, tag
 from markeras.io.dicom_new import ALWAYS_PRESENT
 
-# No longer true of a changed image. The encoder drops thumbnails, wherever they are.
+# No longer true of a changed image. `copied` drops thumbnails, wherever they are.
 STALE = frozenset(
     int(tag(keyword))
     for keyword in (
@@ -45,6 +45,23 @@ _STALE_IN_A_FRAME = STALE | {int(tag(keyword)) for keyword in FRAME_ONLY}
 _LOSSY_SYNTAXES = ("1.2.840.10008.1.2.4.50", "1.2.840.10008.1.2.4.51", "1.2.840.10008.1.2.4.81")
 # Until the series is whole its files carry this in place of DICM, so that no importer takes them for DICOM.
 _UNFINISHED = b"PART"
+_EMPTY = plain(**dict.fromkeys(ALWAYS_PRESENT, ""))
+_SAY_THE_SIDE = ("BodyPartExamined", "ImageLaterality", "Laterality")
+
+
+def _coded(value: str, scheme: str, meaning: str) -> list[Dataset]:
+    return [item(CodeValue=value, CodingSchemeDesignator=scheme, CodeMeaning=meaning)]
+
+
+_EQUIPMENT = item(
+    Manufacturer="markeras",
+    SoftwareVersions=__version__,
+    PurposeOfReferenceCodeSequence=_coded("109102", "DCM", "Processing Equipment"),
+)
+_SOURCE_IMAGE = new(
+    SpatialLocationsPreserved="YES",
+    PurposeOfReferenceCodeSequence=_coded("121322", "DCM", "Source image for image processing operation"),
+)
 
 
 @dataclass(frozen=True)
@@ -55,18 +72,18 @@ class Derivation:
     description: str  # DerivationDescription
     code: str  # a CodeValue in markeras's own scheme, at most 16 characters
     meaning: str  # its CodeMeaning, at most 64 characters
+    reduces_metal: bool = False
 
 
 def new_uid() -> str:
     return f"2.25.{uuid4().int}"
 
 
-def new_identity(encoder: Encoder, series_uid: str, description: str) -> Elements:
+def new_identity(source: Dataset, series_uid: str, description: str) -> Elements:
     """What a new series says about itself."""
     date, time = datetime.now().strftime("%Y%m%d %H%M%S").split()
-    return encoder.new(
+    return new(SeriesDescription=fitted(description.strip(), 64, source)) | plain(
         SeriesInstanceUID=series_uid,
-        SeriesDescription=encoder.fitted(description.strip(), 64),
         SeriesDate=date,
         SeriesTime=time,
         InstanceCreationDate=date,
@@ -85,7 +102,7 @@ class DerivedDicom:
         steps = np.diff([one.instance_number for one in self.sources])
         in_order = (steps > 0).all() or (steps < 0).all()
         self._keep_numbers = in_order and all(one.instance_number and one.frame is None for one in self.sources)
-        self._encoders: dict[object, tuple[Encoder, Elements, Elements, Elements]] = {}
+        self._encoded: dict[tuple[str, bool], list[Elements]] = {}
         self._written = 0
 
     def path(self, index: int) -> Path:
@@ -93,34 +110,41 @@ class DerivedDicom:
 
     def write(self, index: int, image: StoredSlice) -> None:
         """Write `image`, which is the loaded slice `index` of the series, or its `with_hu`."""
+        # Private elements that came without a VR can only leave without one.
+        implicit = bool(image.header.original_encoding[0])
         with blaming(self.sources[index].path, "damaged header"):
-            pieces = self._encode(index, image)
-        with self.path(index).open("xb") as file:
-            file.writelines(pieces)
+            elements = self._elements(index, image, implicit)
+        write_dicom(self.path(index), elements, implicit, magic=_UNFINISHED)
         self._written += 1
 
-    def _encode(self, index: int, image: StoredSlice) -> list[bytes]:
+    def _elements(self, index: int, image: StoredSlice, implicit: bool) -> Elements:
         source, header = self.sources[index], image.header
-        if (kind := Encoder.kind(header)) not in self._encoders:
-            self._encoders[kind] = self._shared(header)
-        encoder, defaults, shared, reference = self._encoders[kind]
-        reference = reference | encoder.new(
+        if (kind := (code(header, "SpecificCharacterSet"), implicit)) not in self._encoded:
+            parts = self._shared(header), _SOURCE_IMAGE
+            self._encoded[kind] = [encoded(part, header, implicit) for part in parts]
+        shared, reference = self._encoded[kind]
+        own = copied(header, implicit, STALE if source.frame is None else _STALE_IN_A_FRAME)
+        elements, kinds = _EMPTY | own | shared, codes(header, "ImageType")[2:]
+        if earlier := own.get(tag("ContributingEquipmentSequence")):
+            elements |= new(ContributingEquipmentSequence=[*(earlier.value or []), _EQUIPMENT])
+        reference = reference | plain(
             ReferencedSOPClassUID=code(header, "SOPClassUID") or CTImageStorage,
             ReferencedSOPInstanceUID=source.instance_uid,
-            **({} if source.frame is None else {"ReferencedFrameNumber": str(source.frame + 1)}),
         )
-        kinds = codes(header, "ImageType")[2:] if source.frame is None else []
-        elements = defaults | encoder.copied(header, STALE if source.frame is None else _STALE_IN_A_FRAME) | shared
-        elements |= encoder.new(
+        if source.frame is not None:
+            reference |= plain(ReferencedFrameNumber=str(source.frame + 1))
+            kinds = ["AXIAL", *multi_energy_kinds(header)]
+            if not any(keyword in header for keyword in _SAY_THE_SIDE):
+                elements |= plain(Laterality="")
+        elements |= new(SourceImageSequence=[unparsed(reference, implicit)]) | plain(
             SOPInstanceUID=self.instance_uids[index],
             InstanceNumber=str(source.instance_number if self._keep_numbers else index + 1),
             ImageType="\\".join(["DERIVED", "SECONDARY", *(kinds or ["AXIAL"])]),
-            SourceImageSequence=[reference],
             PixelData=image.values.tobytes(),
         )
         if code(header.file_meta, "TransferSyntaxUID") in _LOSSY_SYNTAXES:
-            elements |= encoder.new(LossyImageCompression="01")
-        return encoder.file(elements, CTImageStorage, self.instance_uids[index], magic=_UNFINISHED)
+            elements |= plain(LossyImageCompression="01")
+        return elements
 
     def finish(self) -> None:
         if self._written != len(self.sources):
@@ -130,35 +154,28 @@ class DerivedDicom:
                 file.seek(MAGIC_OFFSET)
                 file.write(MAGIC)
 
-    def _shared(self, header: Dataset) -> tuple[Encoder, Elements, Elements, Elements]:
-        """Encoded once: what a slice gets if it lacks it, what every slice gets, and the same for its reference."""
-        encoder, series, derivation = Encoder(header), self.series, self.derivation
-
-        def coded(value: str, scheme: str, meaning: str) -> list[Elements]:
-            return [encoder.new(CodeValue=value, CodingSchemeDesignator=scheme, CodeMeaning=meaning)]
-
-        equipment = encoder.new(
-            Manufacturer="markeras",
-            SoftwareVersions=__version__,
-            PurposeOfReferenceCodeSequence=coded("109102", "DCM", "Processing Equipment"),
-        )
-        defaults = encoder.new(**dict.fromkeys(ALWAYS_PRESENT, ""), ContributingEquipmentSequence=[equipment])
-        if self.sources[0].frame is not None and not {"BodyPartExamined", "ImageLaterality"} & set(header.dir()):
-            defaults |= encoder.new(Laterality="")
-        # Planning systems choose the density table by the scanner's tags, so those stay as they are.
+    def _shared(self, header: Dataset) -> Elements:
+        """What every slice gets. Planning systems choose the density table by the scanner's tags, so those stay."""
+        series, derivation = self.series, self.derivation
         part = int(series.part.partition("/")[0] or 1)
-        shared = new_identity(
-            encoder, self.series_uid, " ".join(filter(None, (derivation.prefix, series.part, series.description)))
-        )
-        shared |= encoder.new(
+        description = " ".join(filter(None, (derivation.prefix, series.part, series.description)))
+        method = _coded(derivation.code, "99MARKERAS", derivation.meaning)
+        shared = new_identity(header, self.series_uid, description) | plain(
             SOPClassUID=CTImageStorage,
             SeriesNumber=str((int(series.number) if series.number.isdecimal() else 0) % 10**8 + 1000 * part),
             RescaleType="HU",
             DerivationDescription=derivation.description,
-            DerivationCodeSequence=coded(derivation.code, "99MARKERAS", derivation.meaning),
         )
-        reference = encoder.new(
-            SpatialLocationsPreserved="YES",
-            PurposeOfReferenceCodeSequence=coded("121322", "DCM", "Source image for image processing operation"),
-        )
-        return encoder, defaults, shared, reference
+        shared |= new(DerivationCodeSequence=method, ContributingEquipmentSequence=[_EQUIPMENT])
+        if derivation.reduces_metal:
+            algorithm = item(
+                AlgorithmFamilyCodeSequence=method,
+                AlgorithmName="markeras",
+                AlgorithmVersion=__version__,
+                AlgorithmParameters=derivation.description,
+            )
+            applied = item(
+                MetalArtifactReductionApplied="YES", MetalArtifactReductionAlgorithmIdentificationSequence=[algorithm]
+            )
+            shared |= new(MetalArtifactReductionSequence=[applied])
+        return shared

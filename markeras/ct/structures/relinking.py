@@ -11,8 +11,8 @@ from pydicom.uid import CTImageStorage, RTStructureSetStorage
 from markeras.ct.files.series import Series
 from markeras.ct.output.dicom_derived import STALE, DerivedDicom, new_identity, new_uid
 from markeras.errors import blaming
-from markeras.io.dicom_encoding import Encoder
-from markeras.io.dicom_file import code, element, is_cut, numbers, open_dicom, tag, text
+from markeras.io.dicom_copy import MAX_EXPLICIT_BYTES, copied, plain, write_dicom
+from markeras.io.dicom_file import Elements, code, element, is_cut, numbers, open_dicom, tag, text
 
 _APPROVAL = frozenset(int(tag(keyword)) for keyword in ("ReviewDate", "ReviewTime", "ReviewerName"))
 _DAMAGED = "truncated or damaged structure set"
@@ -52,11 +52,15 @@ class StructureSet:
 def write_relinked(source: Path, derived: DerivedDicom, path: Path) -> None:
     """Copy a structure set with new UIDs, pointing at `derived`. Its approval was given on other images, and goes."""
     with blaming(source, _DAMAGED):
-        content = _relinked(open_dicom(source), derived)
-    path.write_bytes(content)
+        dataset = open_dicom(source)
+        # Explicit VR can hold a long contour only as VR UN, which readers drop.
+        lengths = (getattr(element(one, "ContourData"), "length", 0) for one in _contours(dataset))
+        implicit = bool(dataset.original_encoding[0]) or max(lengths, default=0) > MAX_EXPLICIT_BYTES
+        elements = _relinked(dataset, derived, implicit)
+    write_dicom(path, elements, implicit)
 
 
-def _relinked(dataset: Dataset, derived: DerivedDicom) -> bytes:
+def _relinked(dataset: Dataset, derived: DerivedDicom, implicit: bool) -> Elements:
     series_uid = derived.sources[0].series_uid
     ours = {one.instance_uid for one in derived.sources}
     elsewhere: set[str] = set()
@@ -71,11 +75,9 @@ def _relinked(dataset: Dataset, derived: DerivedDicom) -> bytes:
     _relink_contours(dataset, derived, elsewhere)
     previous = _reference(RTStructureSetStorage, code(dataset, "SOPInstanceUID"))
     dataset.add_new("PredecessorStructureSetSequence", "SQ", [previous])
-    encoder, instance_uid = Encoder(dataset), new_uid()
     description = f"{derived.derivation.prefix} {text(dataset, 'SeriesDescription')}"
-    elements = encoder.copied(dataset, STALE | _APPROVAL) | new_identity(encoder, new_uid(), description)
-    elements |= encoder.new(SOPInstanceUID=instance_uid, ApprovalStatus="UNAPPROVED")
-    return b"".join(encoder.file(elements, RTStructureSetStorage, instance_uid))
+    elements = copied(dataset, implicit, STALE | _APPROVAL) | new_identity(dataset, new_uid(), description)
+    return elements | plain(SOPClassUID=RTStructureSetStorage, SOPInstanceUID=new_uid(), ApprovalStatus="UNAPPROVED")
 
 
 def _relink_contours(dataset: Dataset, derived: DerivedDicom, elsewhere: set[str]) -> None:

@@ -1,5 +1,6 @@
 import json
 
+import ct_files  # noqa: F401 (its plug-in compresses DICOM)
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -71,6 +72,16 @@ def test_a_file_cut_short_is_named(name, tmp_path):
     path.write_bytes(path.read_bytes()[:6000])
     with pytest.raises(InputError, match=name):
         read_stack(path)
+
+
+@pytest.mark.parametrize("name", ["views.mha", "views.mhd"])
+def test_damage_inside_a_compressed_metaimage_is_named(name, tmp_path):
+    sitk.WriteImage(sitk.GetImageFromArray(VIEWS // 16), tmp_path / name, useCompression=True)
+    data = tmp_path / name.replace("mhd", "zraw")
+    content = data.read_bytes()
+    data.write_bytes(content[:6000] + b"oops" + content[6004:])
+    with pytest.raises(InputError, match=f"{name}: truncated or damaged"):
+        read_stack(tmp_path / name)
 
 
 def test_a_view_of_another_size_is_named(tmp_path):
