@@ -13,8 +13,26 @@ from markeras.errors import InputError
 class Beam:
     """A fan beam on a flat detector, or a parallel beam, whose source is infinitely far away.
 
-    At angle 0 the rays run down the image's columns and the channels run along its rows. `channel_mm` is the
-    detector's pitch at the centre of rotation, and `offset_mm` the position of its middle.
+    At angle 0 the rays run down the image's columns and the channels run along its rows.
+
+    Parameters
+    ----------
+    angles_rad : array_like
+        Each view's angle.
+    channels : int
+        The number of detector channels.
+    channel_mm : float, optional
+        The detector's pitch at the centre of rotation.
+    source_mm : float, optional
+        The distance from the source to the centre of rotation. The default gives a parallel beam.
+    offset_mm : float, optional
+        The position of the detector's middle.
+
+    Examples
+    --------
+    >>> from markeras.tomography.beam import Beam
+    >>> Beam([0, np.pi / 2], channels=3, offset_mm=0.25).positions_mm.tolist()
+    [-0.75, 0.25, 1.25]
     """
 
     angles_rad: np.ndarray
@@ -33,12 +51,46 @@ class Beam:
 
     @classmethod
     def parallel(cls, views: int, channels: int, channel_mm: float = 1.0) -> "Beam":
-        """Evenly spaced views over half a turn."""
+        """A parallel beam with evenly spaced views over half a turn.
+
+        Parameters
+        ----------
+        views : int
+            The number of views.
+        channels : int
+            The number of detector channels.
+        channel_mm : float, optional
+            The detector's pitch at the centre of rotation.
+
+        Examples
+        --------
+        >>> from markeras.tomography.beam import Beam
+        >>> np.degrees(Beam.parallel(views=4, channels=48).angles_rad).tolist()
+        [0.0, 45.0, 90.0, 135.0]
+        """
         return cls(np.arange(views) * np.pi / views, channels, channel_mm)
 
     @classmethod
     def fan(cls, views: int, channels: int, channel_mm: float, source_mm: float) -> "Beam":
-        """Evenly spaced views over a whole turn."""
+        """A fan beam with evenly spaced views over a whole turn.
+
+        Parameters
+        ----------
+        views : int
+            The number of views.
+        channels : int
+            The number of detector channels.
+        channel_mm : float
+            The detector's pitch at the centre of rotation.
+        source_mm : float
+            The distance from the source to the centre of rotation.
+
+        Examples
+        --------
+        >>> from markeras.tomography.beam import Beam
+        >>> np.degrees(Beam.fan(views=4, channels=48, channel_mm=0.8, source_mm=595).angles_rad).tolist()
+        [0.0, 90.0, 180.0, 270.0]
+        """
         return cls(np.arange(views) * 2 * np.pi / views, channels, channel_mm, source_mm)
 
     @property
@@ -51,7 +103,19 @@ class Beam:
         return (np.arange(self.channels) - (self.channels - 1) / 2) * self.channel_mm + self.offset_mm
 
     def channel_of(self, x_mm: ArrayLike, y_mm: ArrayLike) -> np.ndarray:
-        """The fractional channel on which each point falls, as [views, points]."""
+        """The fractional channel on which each point falls, as [views, points].
+
+        Parameters
+        ----------
+        x_mm, y_mm : array_like
+            The points, from the centre of rotation. x grows with the column and y with the row.
+
+        Examples
+        --------
+        >>> from markeras.tomography.beam import Beam
+        >>> Beam.parallel(views=2, channels=5).channel_of([1.5], [0]).tolist()
+        [[3.5], [2.0]]
+        """
         cos, sin = np.cos(self.angles_rad), np.sin(self.angles_rad)
         points = np.stack([x_mm, y_mm]).astype(np.float32)
         across = (np.stack([cos, -sin], 1) / self.channel_mm).astype(np.float32) @ points
@@ -60,6 +124,14 @@ class Beam:
         return across - np.float32(self.positions_mm[0] / self.channel_mm)
 
     def rays(self) -> tuple[np.ndarray, np.ndarray]:
-        """Rays as lines x cos(angle) - y sin(angle) = distance: angles [views, channels], distances [channels]."""
+        """Rays as lines x cos(angle) - y sin(angle) = distance: angles [views, channels], distances [channels].
+
+        Examples
+        --------
+        >>> from markeras.tomography.beam import Beam
+        >>> angles_rad, distances_mm = Beam.parallel(views=2, channels=3).rays()
+        >>> angles_rad.shape, distances_mm.tolist()
+        ((2, 3), [-1.0, 0.0, 1.0])
+        """
         fan_rad = np.arctan(self.positions_mm / self.source_mm)
         return self.angles_rad[:, None] + fan_rad, self.positions_mm * np.cos(fan_rad)

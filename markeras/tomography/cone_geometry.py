@@ -33,10 +33,22 @@ class VoxelGrid:
 
 @dataclass(frozen=True, eq=False)
 class ConeGeometry:
-    """`matrices[view]` takes (x, y, z, 1), in mm from the isocentre, to (column, row, 1) up to a scale.
+    """The geometry of a cone-beam scan, with one matrix for each view. Slice it to take some of the views.
 
-    Pixel centres lie at whole numbers, and `shape` is the detector's (rows, columns). A last row of (0, 0, 0, 1)
-    gives parallel rays. Matrices are kept scaled so that the third coordinate is 1 at the isocentre.
+    Parameters
+    ----------
+    matrices : array_like
+        (views, 3, 4). Each takes (x, y, z, 1), in mm from the isocentre, to (column, row, 1) up to a scale. Pixel
+        centres lie at whole numbers, and a last row of (0, 0, 0, 1) gives parallel rays. They are kept scaled so that
+        the third coordinate is 1 at the isocentre.
+    shape : pair of int
+        The detector's rows and columns.
+
+    Examples
+    --------
+    >>> geometry = markeras.ConeGeometry([[[2, 0, 0, 50], [0, 0, -2, 50], [0, 0, 0, 1]]], (101, 101))
+    >>> len(geometry), geometry.isocentre_pixel_mm
+    (1, 0.5)
     """
 
     matrices: np.ndarray
@@ -67,10 +79,32 @@ class ConeGeometry:
         shape: tuple[int, int] = (976, 976),
         offset_mm: tuple[float, float] = (0.0, 0.0),
     ) -> Self:
-        """An orbit about z, in steps of `arc_deg / views`. The defaults are the paper's C-arm.
+        """An orbit about z. The defaults are the paper's C-arm.
 
         At angle 0 the source is on -y, columns run along +x and rows along -z. Positive angles turn +x towards +y.
-        `offset_mm` moves the detector along its (columns, rows).
+
+        Parameters
+        ----------
+        views : int, optional
+            The number of views.
+        arc_deg : float, optional
+            The views are `arc_deg / views` apart.
+        start_deg : float, optional
+            The first view's angle.
+        source_isocentre_mm, source_detector_mm : float, optional
+            The distances from the source to the isocentre and to the detector.
+        pixel_mm : float, optional
+            The pitch on the detector.
+        shape : pair of int, optional
+            The detector's rows and columns.
+        offset_mm : pair of float, optional
+            Moves the detector along its (columns, rows).
+
+        Examples
+        --------
+        >>> geometry = markeras.ConeGeometry.circular(views=200, shape=(488, 488), pixel_mm=0.61)
+        >>> len(geometry[::2]), round(geometry.field_mm)
+        (100, 159)
         """
         if views < 1 or not 0 < source_isocentre_mm <= source_detector_mm or not pixel_mm > 0:
             raise InputError(
@@ -88,7 +122,21 @@ class ConeGeometry:
 
     @classmethod
     def of(cls, geometry: "ConeGeometry | ArrayLike", stack_shape: tuple[int, ...]) -> "ConeGeometry":
-        """`geometry`, or bare matrices, as the geometry of a stack of (views, rows, columns)."""
+        """The geometry of a stack of views. Raises `InputError` if the two do not fit.
+
+        Parameters
+        ----------
+        geometry : ConeGeometry or array_like
+            The geometry, or just its (views, 3, 4) matrices.
+        stack_shape : tuple of int
+            The stack's (views, rows, columns).
+
+        Examples
+        --------
+        >>> geometry = markeras.ConeGeometry.circular(views=4, shape=(101, 101))
+        >>> markeras.ConeGeometry.of(geometry.matrices, (4, 101, 101)).shape
+        (101, 101)
+        """
         if len(stack_shape) != 3:
             raise InputError(f"expected a stack of (views, rows, columns), got shape {stack_shape}")
         views, rows, columns = stack_shape
@@ -107,7 +155,24 @@ class ConeGeometry:
         return ConeGeometry(self.matrices[views].reshape(-1, 3, 4), self.shape)
 
     def locate(self, points_mm: ArrayLike) -> np.ndarray:
-        """(views, points, 2): the (column, row) of each point."""
+        """Where points fall on the detector.
+
+        Parameters
+        ----------
+        points_mm : array_like
+            One point (x, y, z), or several as (points, 3).
+
+        Returns
+        -------
+        numpy.ndarray
+            (views, points, 2): the (column, row) of each point.
+
+        Examples
+        --------
+        >>> geometry = markeras.ConeGeometry.circular(views=4, shape=(101, 101))
+        >>> geometry.locate((0, 0, 0))[0].round().tolist()
+        [[50.0, 50.0]]
+        """
         points = np.reshape(points_mm, (-1, 3))
         image = points @ self.matrices[:, :, :3].mT + self.matrices[:, None, :, 3]
         return image[..., :2] / image[..., 2:]
@@ -152,18 +217,57 @@ class ConeGeometry:
         return np.linalg.eigh(centred.T @ centred).eigenvectors[:, 0]
 
     def field_slices(self, grid: VoxelGrid) -> Iterator[np.ndarray]:
-        """For each slice, the voxels within `radius_mm` of the axis. Beyond it, FDK gives no meaningful value."""
+        """For each slice, the voxels within `radius_mm` of the axis. Beyond it, FDK gives no meaningful value.
+
+        Parameters
+        ----------
+        grid : VoxelGrid
+            The voxels of the volume.
+
+        Examples
+        --------
+        >>> from markeras.tomography.cone_geometry import VoxelGrid
+        >>> geometry = markeras.ConeGeometry.circular(views=4, shape=(101, 101))
+        >>> next(geometry.field_slices(VoxelGrid((1, 3, 3), 7.0))).astype(int).tolist()
+        [[0, 1, 0], [1, 1, 1], [0, 1, 0]]
+        """
         z, y, x = ((np.arange(size) - (size - 1) / 2) * grid.voxel_mm for size in grid.shape)
         for height in z:
             along = self.axis[0] * x + self.axis[1] * y[:, None] + self.axis[2] * height
             yield x**2 + y[:, None] ** 2 + height**2 - along**2 <= self.radius_mm**2
 
     def about(self, centre_mm: ArrayLike) -> "ConeGeometry":
-        """The same rays, for points that are measured from `centre_mm`."""
+        """The same rays, for points that are measured from another origin.
+
+        Parameters
+        ----------
+        centre_mm : array_like
+            The new origin, as (x, y, z).
+
+        Examples
+        --------
+        >>> geometry = markeras.ConeGeometry.circular(views=4, shape=(101, 101))
+        >>> np.allclose(geometry.about((5, 0, 0)).locate((0, 0, 0)), geometry.locate((5, 0, 0)))
+        True
+        """
         move = np.eye(4)
         move[:3, 3] = centre_mm
         return ConeGeometry(self.matrices @ move, self.shape)
 
     def remapped(self, pixels: ArrayLike, shape: tuple[int, int] | None = None) -> "ConeGeometry":
-        """The same rays on another detector. `pixels` is the 3x3 matrix from old (column, row, 1) to new."""
+        """The same rays on another detector.
+
+        Parameters
+        ----------
+        pixels : array_like
+            The 3x3 matrix from the old (column, row, 1) to the new.
+        shape : pair of int, optional
+            The new detector's rows and columns, if they differ.
+
+        Examples
+        --------
+        >>> geometry = markeras.ConeGeometry.circular(views=4, shape=(101, 101))
+        >>> geometry.remapped(np.diag([0.5, 0.5, 1]), (51, 51)).locate((0, 0, 0))[0].round().tolist()
+        [[25.0, 25.0]]
+        """
         return ConeGeometry(np.asarray(pixels) @ self.matrices, shape or self.shape)

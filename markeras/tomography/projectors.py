@@ -20,7 +20,30 @@ _BLOCK = 16384
 
 
 def project(images: ArrayLike, beam: Beam, pixel_mm: float = 1.0) -> np.ndarray:
-    """Line integrals [..., views, channels] of images [..., rows, columns], in their unit times mm, after Joseph."""
+    """Project images, by Joseph's method.
+
+    Parameters
+    ----------
+    images : array_like
+        [..., rows, columns]. Any leading axes are a batch, which is fastest in multiples of 16.
+    beam : Beam
+        The views and the detector.
+    pixel_mm : float, optional
+        The size of the images' pixels.
+
+    Returns
+    -------
+    numpy.ndarray
+        Line integrals [..., views, channels], in the images' unit times mm.
+
+    Examples
+    --------
+    >>> from markeras.tomography.beam import Beam
+    >>> from markeras.tomography.projectors import project
+    >>> sinogram = project(np.ones((16, 16)), Beam.parallel(views=32, channels=32), pixel_mm=1.0)
+    >>> sinogram.shape, round(float(sinogram[0, 16]))
+    ((32, 32), 16)
+    """
     images = _as_stack(images, "images")
     rows, columns = images.shape[-2:]
     size = _round_up(max(rows, columns), _UNROLL)
@@ -39,7 +62,32 @@ def project(images: ArrayLike, beam: Beam, pixel_mm: float = 1.0) -> np.ndarray:
 
 
 def backproject(sinograms: ArrayLike, beam: Beam, shape: tuple[int, int], pixel_mm: float = 1.0) -> np.ndarray:
-    """The sum over views of sinograms [..., views, channels], each smeared along its rays over an image of `shape`."""
+    """Smear each view along its rays, and sum the views.
+
+    Parameters
+    ----------
+    sinograms : array_like
+        [..., views, channels]. Any leading axes are a batch.
+    beam : Beam
+        The views and the detector.
+    shape : pair of int
+        The images' rows and columns.
+    pixel_mm : float, optional
+        The size of the images' pixels.
+
+    Returns
+    -------
+    numpy.ndarray
+        Images [..., rows, columns].
+
+    Examples
+    --------
+    >>> from markeras.tomography.beam import Beam
+    >>> from markeras.tomography.projectors import backproject
+    >>> image = backproject(np.ones((32, 32)), Beam.parallel(views=32, channels=32), (16, 16))
+    >>> np.allclose(image, 32)
+    True
+    """
     return _backproject(_as_sinograms(sinograms, beam), beam, shape, pixel_mm, weighted=False)
 
 
@@ -53,8 +101,33 @@ def fbp(
 ) -> np.ndarray:
     """Filtered back-projection of evenly spaced views: half a turn or a whole one, and a whole one for a fan beam.
 
-    `window` takes frequencies in cycles per mm and gives the gain that multiplies the ramp. It may give each sinogram
-    its own gains, as [..., 1, frequencies].
+    Parameters
+    ----------
+    sinograms : array_like
+        [..., views, channels]. Any leading axes are a batch.
+    beam : Beam
+        The views and the detector.
+    shape : pair of int
+        The images' rows and columns.
+    pixel_mm : float, optional
+        The size of the images' pixels.
+    window : callable, optional
+        Takes frequencies in cycles per mm, and gives the gain that multiplies the ramp. It may give each sinogram its
+        own gains, as [..., 1, frequencies].
+
+    Returns
+    -------
+    numpy.ndarray
+        Images [..., rows, columns], in the sinograms' unit per mm.
+
+    Examples
+    --------
+    >>> from markeras.tomography.beam import Beam
+    >>> from markeras.tomography.projectors import fbp, project
+    >>> beam = Beam.parallel(views=32, channels=32)
+    >>> image = fbp(project(np.ones((16, 16)), beam), beam, (16, 16))
+    >>> round(float(image[8, 8]), 1)
+    1.0
     """
     sinograms = _as_sinograms(sinograms, beam)
     _require_complete(beam)
