@@ -4,17 +4,11 @@ Every run has the same number of steps and of pixels in a batch. So that so shor
 optimiser and the schedule of the shipped model, and draws its patches near the metal.
 """
 
-from dataclasses import replace
 from pathlib import Path
 
 import click
 
-from markeras.ct.correction.corrector import Corrector
-from markeras.ct.learning.evaluate import score_slices
-from markeras.ct.learning.scores import score_table
-from markeras.learning import read_recipe
-from markeras.training.loop import train
-from markeras.training.records.shards import build_shards
+import markeras
 
 PIPELINES = Path(__file__).parents[1] / "pipelines"
 
@@ -29,29 +23,29 @@ PIPELINES = Path(__file__).parents[1] / "pipelines"
 @click.option("--example-share", default=0.2, show_default=True)
 @click.option("--precision", default="mixed_bfloat16", show_default=True)
 def main(clean, out, test, steps, batch_pixels, filters, example_share, precision):
-    correctors = {name: Corrector(name) for name in ("li", "nmar", "unet")}
+    shipped, runs = markeras.read_recipe("rl-arcnn").as_json()["training"], {}
     for path in sorted(PIPELINES.glob("paper/*.toml"), reverse=True):
-        recipe = read_recipe(path)
-        examples = round(recipe.data.examples * example_share)
-        data = replace(recipe.data, examples=examples, held_out_examples=8 if recipe.data.patients else 32, test=test)
-        records = out / f"records-{data.patients or 'all'}"
-        build_shards(recipe.task.plan(clean, data), records)
-        size = recipe.training.patch_size
-        training = replace(
-            read_recipe(PIPELINES / "rl-arcnn.toml").training,
-            steps=steps,
-            patch_size=size,
-            batch_size=batch_pixels // size**2,
-            patches_per_example=max(batch_pixels // size**2, 8),
-            learning_rate=4e-3,
-            warmup_steps=steps // 20,
-            validate_every=steps,
-            precision=precision,
-        )
-        task = replace(recipe.task, filters=filters, patches="near-metal")
-        train(replace(recipe, task=task, data=data, training=training), records, out / path.stem)
-        correctors[path.stem] = Corrector("rl-arcnn", out / path.stem)
-    print(score_table(score_slices(out / "records-all", "test", correctors)[0]))
+        recipe = markeras.read_recipe(path)
+        size, patients = recipe.training.patch_size, recipe.data.patients
+        settings = {f"training.{name}": value for name, value in shipped.items()} | {
+            "data.examples": round(recipe.data.examples * example_share),
+            "data.held_out_examples": 8 if patients else 32,
+            "data.test": test,
+            "network.filters": filters,
+            "network.patches": "near-metal",
+            "training.steps": steps,
+            "training.patch_size": size,
+            "training.batch_size": batch_pixels // size**2,
+            "training.patches_per_example": max(batch_pixels // size**2, 8),
+            "training.learning_rate": 4e-3,
+            "training.warmup_steps": steps // 20,
+            "training.validate_every": steps,
+            "training.precision": precision,
+        }
+        records = out / f"records-{patients or 'all'}"
+        markeras.build_shards(clean, records, path, settings=settings)
+        runs[path.stem] = markeras.train(path, records, out / path.stem, settings=settings).model
+    print(markeras.score_slices(out / "records-all", methods=("li", "nmar", "unet"), models=runs, split="test"))
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import click
 import pytest
 
 from markeras.cli import main
+from markeras.training.recipe_files import find_recipe
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("markeras/networks/weights/*.md"))]
@@ -22,8 +23,12 @@ def test_commands_parse_and_their_files_exist(page):
         command, words = main, shlex.split(line, comments=True)
         while isinstance(command, click.Group):
             command = command.get_command(click.Context(command), words.pop(0))
-        _, left_over, _ = command.make_parser(click.Context(command)).parse_args(words)
+        values, left_over, _ = command.make_parser(click.Context(command)).parse_args(words)
         assert not left_over, line
+        recipe = values.get("recipe")
+        # A path such as mine.toml is the reader's own file.
+        if isinstance(recipe, str) and not recipe.endswith(".toml"):
+            assert find_recipe(recipe).is_file(), line
     for name in re.findall(r"(?:pipelines|benchmarks)/[\w/-]+\.(?:toml|py)", text):
         assert (ROOT / name).is_file(), name
 

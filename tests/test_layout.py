@@ -12,7 +12,7 @@ LAYERS = [
     "cli",
     "node",
     "serving",
-    "learning",
+    "learning scoring",
     "ct carm",
     "training",
     "networks",

@@ -66,10 +66,33 @@ def line_integrals(
     dark: ArrayLike | None = None,
     trust_polarity: bool = False,
 ) -> np.ndarray:
-    """Finite -ln(I / I0) of (views, rows, columns), or of one view, with dead and saturated pixels filled.
+    """Turn detector intensities into line integrals, -ln(I / I0), and fill dead and saturated pixels.
 
-    `i0` is the intensity in air: one number, or one a view. `flat` holds images of air, and `dark` images without a
-    beam. With neither `i0` nor `flat`, each view's brightest part is taken for air.
+    Parameters
+    ----------
+    intensities : array_like
+        A stack of (views, rows, columns), or one view.
+    i0 : float or array_like, optional
+        The intensity in air: one number, or one for each view. With neither `i0` nor `flat`, each view's brightest part
+        is taken for air.
+    flat : array_like, optional
+        Images of air.
+    dark : array_like, optional
+        Images without a beam.
+    trust_polarity : bool, optional
+        Accept views that look inverted, which otherwise raise `InputError`.
+
+    Returns
+    -------
+    numpy.ndarray
+        Finite values in the shape of `intensities`.
+
+    Examples
+    --------
+    >>> scan = markeras.limb_phantom(views=2, pixels=96)
+    >>> views = markeras.line_integrals(scan.intensities, scan.i0)
+    >>> np.allclose(views, -np.log(scan.intensities / scan.i0), atol=0.01)
+    True
     """
     values = np.asarray(intensities)
     stack = values[None] if values.ndim == 2 else values
@@ -95,11 +118,34 @@ def segment(
     threshold: int = THRESHOLD,
     trust_polarity: bool = False,
 ) -> np.ndarray:
-    """Boolean masks of the metal in (views, rows, columns) of -ln(I / I0), or in one view.
+    """Find the metal in projections.
 
-    `geometry` is a `ConeGeometry` or its (views, 3, 4) matrices; without it there is no consistency check.
-    `threshold` is the least probability of metal, in percent. `model` is a model file or a training run's folder.
-    Raises `InputError` for inverted views, and when the check discards most of the metal.
+    Raises `InputError` when the consistency check discards most of the metal.
+
+    Parameters
+    ----------
+    line_integrals : array_like
+        -ln(I / I0) as (views, rows, columns), or one view.
+    geometry : ConeGeometry or array_like, optional
+        The geometry, or just its (views, 3, 4) matrices. Without it there is no consistency check.
+    model : str or Path, optional
+        A model file or a training run's folder, in place of the shipped weights.
+    threshold : int, optional
+        The least probability of metal, in percent.
+    trust_polarity : bool, optional
+        Accept views that look inverted, which otherwise raise `InputError`.
+
+    Returns
+    -------
+    numpy.ndarray
+        Boolean masks in the shape of `line_integrals`.
+
+    Examples
+    --------
+    >>> scan = markeras.limb_phantom(views=2, pixels=96)
+    >>> masks = markeras.segment(markeras.line_integrals(scan.intensities, scan.i0))
+    >>> bool(masks[scan.masks].mean() > 0.9)
+    True
     """
     values = np.asarray(line_integrals)
     stack = values[None] if values.ndim == 2 else values
@@ -117,11 +163,37 @@ def consistency_check(
     voxel_mm: float | None = None,
     voxels: int | None = None,
 ) -> np.ndarray:
-    """Boolean masks of (views, rows, columns) that hold only what is consistent in 3D, with gaps filled.
+    """Keep only the metal that is consistent in 3D, and fill its gaps.
 
-    A voxel is metal if the share `agreement` of the views that see it say so, and those views span `coverage_deg`.
-    The grid has `voxels` a side of `voxel_mm`; by default it follows from the geometry.
     Raises `InputError` when most of the metal is discarded, as with a wrong geometry.
+
+    Parameters
+    ----------
+    masks : array_like
+        The metal in each view, as (views, rows, columns).
+    geometry : ConeGeometry or array_like
+        The geometry, or just its (views, 3, 4) matrices.
+    agreement : float, optional
+        A voxel is metal if at least this share of the views that see it say so.
+    coverage_deg : float, optional
+        The least arc that those views must span.
+    voxel_mm : float, optional
+        The size of the voxels that are checked. By default it follows from the geometry.
+    voxels : int, optional
+        The number along each side of that grid. By default it follows from the geometry.
+
+    Returns
+    -------
+    numpy.ndarray
+        Boolean masks in the shape of `masks`.
+
+    Examples
+    --------
+    >>> scan = markeras.limb_phantom(views=30, pixels=96)
+    >>> spoiled = scan.masks.copy()
+    >>> spoiled[0, :8, :8] = True
+    >>> bool(markeras.consistency_check(spoiled, scan.geometry)[0, :8, :8].any())
+    False
     """
     values = np.asarray(masks)
     scanner = ConeGeometry.of(geometry, values.shape)
@@ -141,10 +213,38 @@ def reconstruct(
     water_per_mm: float = WATER_PER_MM,
     trust_polarity: bool = False,
 ) -> np.ndarray:
-    """A cube of int16 HU without metal streaks, indexed (z, y, x) and centred on the isocentre.
+    """Reconstruct a volume without metal streaks.
 
-    Without `masks` the metal is segmented and checked first. `uncorrected` gives plain FDK. The cube has `voxels` a
-    side of `voxel_mm`, and spans the field of view unless both are given. `water_per_mm` reads 0 HU.
+    Parameters
+    ----------
+    line_integrals : array_like
+        -ln(I / I0) as (views, rows, columns).
+    geometry : ConeGeometry or array_like
+        The geometry, or just its (views, 3, 4) matrices.
+    masks : array_like, optional
+        The metal in each view. Without them, the metal is segmented and checked first.
+    uncorrected : bool, optional
+        Give plain FDK, with its streaks.
+    voxel_mm : float, optional
+        The size of a voxel.
+    voxels : int, optional
+        The number along each side. The cube spans the field of view unless `voxel_mm` is given too.
+    water_per_mm : float, optional
+        The attenuation that reads 0 HU.
+    trust_polarity : bool, optional
+        Accept views that look inverted, which otherwise raise `InputError`.
+
+    Returns
+    -------
+    numpy.ndarray
+        A cube of int16 HU, indexed (z, y, x) and centred on the isocentre.
+
+    Examples
+    --------
+    >>> scan = markeras.limb_phantom(views=30, pixels=96)
+    >>> views = markeras.line_integrals(scan.intensities, scan.i0)
+    >>> markeras.reconstruct(views, scan.geometry, scan.masks, voxels=32).shape
+    (32, 32, 32)
     """
     stack = np.asarray(line_integrals)
     scanner = ConeGeometry.of(geometry, stack.shape)

@@ -1,12 +1,9 @@
 """What the `build-tfrecords` commands share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
-
-if TYPE_CHECKING:
-    from markeras.training.plan import Plan
 
 beam_option = click.option(
     "--beam",
@@ -15,11 +12,15 @@ beam_option = click.option(
 )
 
 
-def build(plan: "Plan", out: Path, beam: str | None) -> None:
-    from markeras.training.records.beam import build_shards_on_beam
-    from markeras.training.records.shards import build_shards
+def data_settings(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that were given, as the settings of a [data] table."""
+    return {f"data.{name}": value for name, value in options.items() if value is not None}
 
-    manifest = build_shards(plan, out) if beam is None else build_shards_on_beam(plan, out, beam)
+
+def build(source: Path, out: Path, **arguments: Any) -> None:
+    from markeras.learning import build_shards
+
+    manifest = build_shards(source, out, **arguments)
     for split in dict.fromkeys(shard["split"] for shard in manifest.shards):
         patients = [shard["patient"] for shard in manifest.shards if shard["split"] == split]
         click.echo(f"{split}: {len(patients)} shards from {len(set(patients))} patients")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from markeras.cli.building import beam_option, build
+from markeras.cli.building import beam_option, build, data_settings
 from markeras.cli.carm_options import EXISTING, sliding_option
 
 _SCANS = click.Path(exists=True, file_okay=False, path_type=Path)
@@ -17,20 +17,13 @@ _SCANS = click.Path(exists=True, file_okay=False, path_type=Path)
 @click.option("--validation", type=click.FloatRange(0, 0.9), default=0.1, help="The share of patients to hold out.")
 @click.option("--seed", type=click.IntRange(0), default=0)
 @beam_option
-def build_projections(
-    scans: Path, out: Path, views_per_scan: int, validation: float, seed: int, beam: str | None
-) -> None:
+def build_projections(scans: Path, out: Path, beam: str | None, **options: float) -> None:
     """Build shards from the C-arm SCANS under a folder, or resume.
 
     A scan is a folder with `projections`, and either `masks` or the same scan `without-metal`. Look at the labels of
     measured scans in OUT/overlays.
     """
-    from markeras.carm.learning.examples import ProjectionSettings, plan_projections
-    from markeras.carm.learning.labels import labels_inspected
-
-    plan = plan_projections(scans, ProjectionSettings(views_per_scan, validation, seed))
-    with labels_inspected(scans, out):
-        build(plan, out, beam)
+    build(scans, out, kind="projections", settings=data_settings(options), beam=beam)
 
 
 @click.command("segmentation")
@@ -41,6 +34,6 @@ def build_projections(
 @sliding_option
 def evaluate_segmentation(scans: Path, models: tuple[Path, ...], sliding: bool) -> None:
     """Print AUC, IoU, Dice, precision and recall on the labelled C-arm SCANS under a folder."""
-    from markeras.carm.learning import evaluate as job
+    from markeras.scoring import score_segmentation
 
-    click.echo(job.evaluate_segmentation(scans, models, sliding=sliding))
+    click.echo(score_segmentation(scans, models=models, sliding=sliding))

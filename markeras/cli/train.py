@@ -19,11 +19,7 @@ def train(recipe: str, data: Path, run: Path, settings: dict[str, Any]) -> None:
     RECIPE is a TOML file, or the name of a shipped recipe, such as fine-tune or paper/residual-50.
     DATA is a folder of shards from `build-tfrecords`, or the clean data from which the recipe builds its own.
     """
-    from markeras.learning import read_recipe
-    from markeras.networks.store import MODEL_NAME
-    from markeras.training import loop
-    from markeras.training.replicas import find_replicas
+    from markeras import learning
 
-    replicas = find_replicas()
-    progress = loop.train(read_recipe(recipe, settings), data, run, replicas)
-    click.echo(f"Trained for {progress.step} steps. The best model is {run / MODEL_NAME}")
+    trained = learning.train(recipe, data, run, settings=settings)
+    click.echo(f"Trained for {trained.steps} steps. The best model is {trained.model}")

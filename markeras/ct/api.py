@@ -23,12 +23,33 @@ def reduce(
     method: str = "unet",
     model: Path | str | None = None,
 ) -> np.ndarray:
-    """Remove the metal artifacts from an axial slice [rows, columns] or a series [slices, rows, columns] of HU.
+    """Remove the metal artifacts from a slice or a series.
 
-    `pixel_mm` is one size, or the spacing of the rows and of the columns. With `slice_mm`, the distance between
-    slices, those just past an implant's end are corrected too. `method` is unet, rl-arcnn, nmar or li, and `model`
-    replaces its shipped weights. The result is a new float32 array, in which the implant, the padding and the slices
-    without metal have their values unchanged.
+    Parameters
+    ----------
+    hu : array_like
+        One axial slice [rows, columns], or a series [slices, rows, columns], in HU.
+    pixel_mm : float or pair of float
+        One size, or the spacing of the rows and of the columns.
+    slice_mm : float, optional
+        The distance between slices. With it, those just past an implant's end are corrected too.
+    method : {"unet", "rl-arcnn", "nmar", "li"}, optional
+        One of two networks, or of two classical methods.
+    model : str or Path, optional
+        A model file or a training run's folder, in place of the shipped weights.
+
+    Returns
+    -------
+    numpy.ndarray
+        New float32 HU. The implant, the padding and the slices without metal have their values unchanged.
+
+    Examples
+    --------
+    >>> hu, pixel_mm = markeras.pelvis_phantom(64)
+    >>> scan = markeras.add_metal(hu, pixel_mm, "hip")
+    >>> corrected = markeras.reduce(scan.artifact, pixel_mm)
+    >>> corrected.shape, np.array_equal(corrected, scan.artifact)
+    ((64, 64), False)
     """
     return reduce_with_mask(hu, pixel_mm, slice_mm=slice_mm, method=method, model=model).hu
 
@@ -41,8 +62,35 @@ def reduce_with_mask(
     method: str = "unet",
     model: Path | str | None = None,
 ) -> Correction:
-    """`reduce`, which also returns the implant's pixels: a named pair of `hu` and `metal`."""
-    given, spacing_mm = _checked(hu, pixel_mm, slice_mm)
+    """Remove the metal artifacts as `reduce` does, and also return the implant's pixels.
+
+    Parameters
+    ----------
+    hu : array_like
+        One axial slice [rows, columns], or a series [slices, rows, columns], in HU.
+    pixel_mm : float or pair of float
+        One size, or the spacing of the rows and of the columns.
+    slice_mm : float, optional
+        The distance between slices. With it, those just past an implant's end are corrected too.
+    method : {"unet", "rl-arcnn", "nmar", "li"}, optional
+        One of two networks, or of two classical methods.
+    model : str or Path, optional
+        A model file or a training run's folder, in place of the shipped weights.
+
+    Returns
+    -------
+    Correction
+        A named pair of the corrected `hu` and the boolean mask `metal`, both of the input's shape.
+
+    Examples
+    --------
+    >>> hu, pixel_mm = markeras.pelvis_phantom(64)
+    >>> scan = markeras.add_metal(hu, pixel_mm, "hip")
+    >>> corrected, metal = markeras.reduce_with_mask(scan.artifact, pixel_mm)
+    >>> bool(metal.any()), np.array_equal(corrected[metal], scan.artifact[metal])
+    (True, True)
+    """
+    given, spacing_mm = checked_slices(hu, pixel_mm, slice_mm)
     corrector = Corrector(method, model)
     stack = given.reshape(-1, *given.shape[-2:])
     slices = [ArraySlice.of(one, spacing_mm, index * (slice_mm or _FAR_APART_MM)) for index, one in enumerate(stack)]
@@ -54,9 +102,10 @@ def reduce_with_mask(
     return Correction(stack.reshape(given.shape), found.reshape(given.shape))
 
 
-def _checked(
+def checked_slices(
     hu: ArrayLike, pixel_mm: float | Sequence[float], slice_mm: float | None
 ) -> tuple[np.ndarray, tuple[float, float]]:
+    """A caller's slices as a new float32 array, and the spacing of their rows and columns."""
     given = np.array(hu, np.float32, order="C")
     if given.ndim not in (2, 3) or not given.size:
         raise InputError(f"hu must be [rows, columns] or [slices, rows, columns]; got shape {given.shape}")

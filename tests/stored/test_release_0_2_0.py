@@ -88,10 +88,8 @@ def test_a_model_is_scored_on_the_shards(run_command):
 
 
 def test_recipes_keep_their_meaning():
-    from markeras.learning import read_recipe
-
     for name, stored in json.loads(Path("recipes.json").read_text()).items():
-        now = read_recipe(name).as_json()
+        now = markeras.read_recipe(name).as_json()
         assert now["task"] == stored["task"]
         for table in ("network", "data", "training"):
             # A later release may add settings.
@@ -99,9 +97,10 @@ def test_recipes_keep_their_meaning():
 
 
 def test_the_shipped_recipes_that_extend_others_equal_their_whole_texts():
-    from markeras.learning import read_recipe
-
     paths = [*Path("pipelines").glob("paper/*.toml"), *Path("pipelines").glob("segment-*.toml")]
     assert len(paths) == 22
     for path in paths:
-        assert read_recipe(path.relative_to("pipelines").with_suffix("")).as_json() == read_recipe(path).as_json()
+        assert (
+            markeras.read_recipe(path.relative_to("pipelines").with_suffix("")).as_json()
+            == markeras.read_recipe(path).as_json()
+        )
