@@ -75,8 +75,8 @@ def listen(spool: Path, forward: str, method: str, model: Path | None, **setting
 
     from markeras.ct.correction.corrector import Corrector
     from markeras.node.forwarding import Destination
+    from markeras.node.job import log
     from markeras.node.listener import Node, Settings
-    from markeras.node.spool import log
 
     handler = logging.StreamHandler()
     handler.setFormatter(_OneLine("%(asctime)s %(levelname)s %(message)s"))

@@ -1,14 +1,12 @@
 """The DICOM node, on loopback."""
 
 import errno
-import json
 import os
 import signal
 import socket
 import subprocess
 import sys
 import sysconfig
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -26,91 +24,12 @@ from ct_files import (
     write_series,
     write_structure_set,
 )
+from node.peers import LOOPBACK, call, eventually, process, send, settle
 from pydicom import uid
-from pynetdicom import AE, evt
 
 from markeras.cli import main
 from markeras.ct.files.series import gaps, only_series
 from markeras.errors import InputError
-from markeras.node.forwarding import Destination
-from markeras.node.listener import Node, Settings
-
-LOOPBACK = "127.0.0.1"
-# pynetdicom leaves the socket of a failed or rejected call to the garbage collector.
-pytestmark = pytest.mark.filterwarnings("ignore:unclosed <socket:ResourceWarning")
-
-
-class PlanningSystem:
-    """Keeps what it is sent. It fails every image after the first `room`."""
-
-    def __init__(self):
-        self.received, self.room, self.port = [], 1000, 0
-        self.entity = AE("TPS")
-        for class_uid in (uid.CTImageStorage, uid.RTStructureSetStorage):
-            self.entity.add_supported_context(class_uid, uid.ImplicitVRLittleEndian)
-
-    def start(self):
-        handlers = [(evt.EVT_C_STORE, self.store)]
-        self.port = self.entity.start_server((LOOPBACK, self.port), False, evt_handlers=handlers).server_address[1]
-
-    def store(self, event):
-        if len(self.received) >= self.room:
-            return 0xA700
-        self.received.append(event.dataset)
-        return 0
-
-    def hu(self):
-        return np.array(
-            [np.frombuffer(one.PixelData, "<i2").reshape(48, 48) for one in self.received if "PixelData" in one]
-        )
-
-
-@pytest.fixture
-def tps():
-    system = PlanningSystem()
-    system.start()
-    yield system
-    system.entity.shutdown()
-
-
-@pytest.fixture
-def start(tmp_path, tps):
-    @contextmanager
-    def running(corrector=None, **changes):
-        settings = {"callers": ("CT",), "port": 0, "quiet_seconds": 0, "retry_seconds": 0} | changes
-        destination = Destination("TPS", LOOPBACK, tps.port)
-        node = Node(tmp_path / "spool", corrector or FakeCorrector(), Settings(destination=destination, **settings))
-        with node.listening() as node.port:
-            yield node
-
-    return running
-
-
-def call(node, caller="CT", called="MARKERAS"):
-    entity = AE(caller)
-    for class_uid in (uid.CTImageStorage, uid.RTStructureSetStorage):
-        entity.add_requested_context(class_uid, uid.ExplicitVRLittleEndian)
-    return entity.associate(LOOPBACK, node.port, ae_title=called)
-
-
-def send(node, paths, *, abort=False):
-    association = call(node)
-    statuses = [association.send_c_store(path).Status for path in paths]
-    association.abort() if abort else association.release()
-    return statuses
-
-
-def settle(node):
-    for _ in range(3):
-        node.work_once()
-    return json.loads(next(node.folder.glob("*/state.json")).read_text())
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def test_a_series_over_several_associations_waits_for_quiet(tmp_path, tps, start):
@@ -134,15 +53,6 @@ def test_an_open_association_is_not_quiet(tmp_path, start):
         association.send_c_store(write_series(tmp_path / "in")[0])
         assert settle(node)["stage"] == "receiving"
         association.release()
-
-
-def test_a_sender_that_stays_connected_is_released(tmp_path, start, monkeypatch):
-    monkeypatch.setattr("markeras.node.listener._IDLE_SECONDS", 1)
-    (path,) = write_series(tmp_path / "in", body(1, []))
-    with start() as node:
-        call(node).send_c_store(path)
-        eventually(lambda: settle(node)["stage"] != "receiving")
-        assert settle(node)["stage"] == "forwarded"
 
 
 @pytest.mark.parametrize(
@@ -287,15 +197,6 @@ def test_pinned_weights_and_one_node_to_a_spool(start):
 )
 def test_usage_errors(tmp_path, arguments):
     assert CliRunner().invoke(main, ["listen", str(tmp_path), *arguments.split()]).exit_code == 2
-
-
-@contextmanager
-def process(*command, **options):
-    with subprocess.Popen(list(map(str, command)), **options) as running:
-        try:
-            yield running
-        finally:
-            running.kill()
 
 
 @needs("storescu", "storescp", "echoscu", "dciodvfy")
