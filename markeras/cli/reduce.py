@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 SOME_LEFT_OUT = 3
+_GAPS_SHOWN = 5
 
 
 def correction_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -49,7 +50,7 @@ def ignore_header_faults() -> None:
 @correction_options
 @click.option("--save-mask", is_flag=True, help="Also save each series' metal mask, under OUT/markeras-evidence.")
 def reduce(source: Path, out: Path, method: str, model: Path | None, allow_corrected: bool, save_mask: bool) -> None:
-    """Correct every CT series in IN, a DICOM or NIfTI file or a folder tree.
+    """Correct every CT series in IN, a folder tree or a DICOM, NIfTI, NRRD or MetaImage file.
 
     OUT gets a new series for each, and a report. Running again finishes an interrupted job.
     The exit status is 3 if some CT was left out, and 1 if all of it was.
@@ -68,6 +69,9 @@ def reduce(source: Path, out: Path, method: str, model: Path | None, allow_corre
             else "no metal, copied"
         )
         click.echo(printable(f"{event.path}: {state}{' by an earlier run' if event.earlier else ''}"))
+        if gaps := event.record["gaps"]:
+            more = f", and in {len(gaps) - _GAPS_SHOWN} more places" if len(gaps) > _GAPS_SHOWN else ""
+            click.echo(printable(f"{event.path}: slices are missing {', '.join(gaps[:_GAPS_SHOWN])}{more}"), err=True)
 
     ignore_header_faults()
     corrector = Corrector(method, model)

@@ -18,25 +18,26 @@ from tqdm import tqdm
 from markeras import __version__
 from markeras.ct.correction.corrector import Corrector
 from markeras.ct.files.dicom_labels import CORRECTED_BY_MARKERAS
-from markeras.ct.files.series import Series, Survey, find_series
+from markeras.ct.files.series import Series, Survey, find_series, gaps
+from markeras.ct.files.volumes.slices import output_suffix
 from markeras.ct.output.derived import derived_series
 from markeras.ct.output.dicom_derived import Derivation, DerivedDicom
 from markeras.ct.output.metal_mask import write_metal_mask
 from markeras.ct.report import evidence, page
 from markeras.ct.streaming import corrected_slices
 from markeras.ct.structures.relinking import StructureSet, write_relinked
-from markeras.errors import InputError
+from markeras.errors import InputError, blaming
 from markeras.io.atomic import PARTIAL_PREFIX, claimed, whole_folder
 
 EVIDENCE = "markeras-evidence"
 # How many unchanged slices get a small picture: enough to scroll through, or to recognise a series without metal.
 _PREVIEWS_WITH_METAL, _PREVIEWS_WITHOUT = 120, 3
-_OUTPUT_NAME = re.compile(r".*MAR_[0-9a-f]{10}(\.nii(\.gz)?)?")
+_OUTPUT_NAME = re.compile(r".*MAR_[0-9a-f]{10}(\.nii(\.gz)?|\.nrrd|\.mha)?")
 
 
 @dataclass(frozen=True)
 class Written:
-    path: Path  # the series' folder, or a NIfTI file
+    path: Path  # the series' folder, or a volume's file
     record: dict[str, Any]
     earlier: bool  # an earlier run had finished it
 
@@ -68,7 +69,7 @@ def reduce_files(
 
     survey = find_series(source, skip=is_ours, progress=progress)
     if not (survey.series or survey.refused):
-        raise InputError(survey.not_ct[0] if source.is_file() and survey.not_ct else f"{source}: no CT series found")
+        raise InputError(survey.why_empty(source))
     result = Reduction(out / page.HTML, [], survey.refused, survey.not_ct)
     structure_sets = _structure_sets(survey)
     for line in result.refused:
@@ -86,14 +87,25 @@ def reduce_files(
                     _save_mask(series, written)
                 result.written.append(written)
                 notify(written)
-            except InputError as error:
-                result.refused.append(str(error))
-                notify(str(error))
-            except OSError as error:
-                # A full disk would fail every other series too, and its error names no file.
-                raise OSError(error.errno, error.strerror, error.filename or str(out)) from error
+            except (InputError, OSError) as error:
+                line = _gone([*(one.path for one in series.slices), *structure_sets[series.slices[0]]])
+                if isinstance(error, OSError) and not line:
+                    # A full disk would fail every other series too, and its error names no file.
+                    raise OSError(error.errno, error.strerror, error.filename or str(out)) from error
+                result.refused.append(line or str(error))
+                notify(result.refused[-1])
         page.write_report(out, _finished(out), result.refused, result.not_ct)
     return result
+
+
+def _gone(sources: list[Path]) -> str:
+    """The refusal of a series with a file that can no longer be opened, if it has one."""
+    for path in dict.fromkeys(sources):
+        try:
+            path.open("rb").close()
+        except OSError as error:
+            return f"{path}: moved, removed or locked during the run ({error.strerror}); put it back and run again"
+    return ""
 
 
 def _clear_what_a_kill_left(out: Path) -> None:
@@ -107,13 +119,15 @@ def _structure_sets(survey: Survey) -> dict[Any, list[Path]]:
     paths, seen = defaultdict(list), set()
     for path in survey.structure_sets:
         try:
-            structures = StructureSet.read(path)
+            owners = StructureSet.read(path).drawn_on(survey.series)
+            with blaming(path, "cannot be read"):
+                content = hashlib.sha256(path.read_bytes()).digest()
         except InputError as error:
             survey.refused.append(str(error))
             continue
-        if not (owners := structures.drawn_on(survey.series)):
+        if not owners:
             survey.not_ct.append(f"{path}: a structure set for none of these series")
-        elif (content := hashlib.sha256(path.read_bytes()).digest()) not in seen:
+        elif content not in seen:
             seen.add(content)
             for series in owners:
                 paths[series.slices[0]].append(path)
@@ -130,12 +144,13 @@ def _output_name(series: Series, structure_sets: list[Path], corrector: Correcto
     """Readable, and different whenever the files or the correction differ, so that a re-run can trust it."""
     digest = hashlib.sha256(repr((__version__, corrector.method, corrector.weights_sha256, series.part)).encode())
     digest.update(repr(series.path.resolve() if series.is_nifti else [one.key for one in series.slices]).encode())
-    for path in dict.fromkeys([*(one.path for one in series.slices), *structure_sets]):
-        status = path.stat()
+    for path in [*series.files(), *structure_sets]:
+        with blaming(path, "cannot be read"):
+            status = path.stat()
         digest.update(f"{status.st_size} {status.st_mtime_ns},".encode())
     if series.is_nifti:
         words = series.slices[0].patient_id.split("/")[-2:]
-        suffix = ".nii.gz" if series.path.suffix.lower() == ".gz" else ".nii"
+        suffix = output_suffix(series.path)
     else:
         words, suffix = (
             [series.slices[0].patient_id, series.number, series.description, series.part.replace("/", "of")],
@@ -154,7 +169,7 @@ def _reduce_once(
         record = evidence.read_record(folder)
         if record is None or (path.is_dir() and len(list(path.glob("CT*.dcm"))) != len(series.slices)):
             raise InputError(f"{path}: files of this earlier result are missing; remove it and run again")
-        return Written(path, record, earlier=True)
+        return Written(path, record | {"gaps": gaps(series)}, earlier=True)
     shutil.rmtree(folder, ignore_errors=True)
     weights = f", weights SHA-256 {corrector.weights_sha256}" if corrector.weights_sha256 else ""
     derivation = Derivation(
@@ -216,6 +231,7 @@ def _record(series: Series, corrector: Corrector, figures: list[dict[str, Any]])
         "written": datetime.now().astimezone().isoformat(timespec="seconds"),
         "shape": first.shape,
         "pixel_mm": first.pixel_mm,
+        "gaps": gaps(series),
         "slices_with_metal": sum(one["metal_pixels"] > 0 for one in figures),
         "slices_changed": sum(one["changed_pixels"] > 0 for one in figures),
         "slices": [

@@ -89,7 +89,7 @@ def encoded(elements: Elements, source: Dataset, implicit: bool) -> Elements:
 
 
 def write_dicom(path: Path, elements: Elements, implicit: bool, *, magic: bytes = MAGIC) -> None:
-    """Write a new file of `copied` and `new` elements, little endian and uncompressed."""
+    """Write a file of `copied` and `new` elements, little endian and uncompressed."""
     dataset = Dataset(elements)
     meta = plain(
         FileMetaInformationVersion=b"\0\1",
@@ -102,7 +102,7 @@ def write_dicom(path: Path, elements: Elements, implicit: bool, *, magic: bytes 
     head = b"".join(_pieces(meta, False, []))
     length = _pieces(plain(FileMetaInformationGroupLength=len(head).to_bytes(4, "little")), False, [])
     body = _pieces(elements, implicit, codes(dataset, "SpecificCharacterSet"))
-    with path.open("xb") as file:
+    with path.open("wb") as file:
         file.writelines([bytes(MAGIC_OFFSET), magic, *length, head, *body])
 
 

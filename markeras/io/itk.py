@@ -1,12 +1,16 @@
 """MetaImage and NRRD files, as RTK, plastimatch and 3D Slicer save them, through SimpleITK."""
 
+import errno
 import math
 import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from markeras.io.inflating import ZLIB_OR_GZIP, inflated
 
+RAW_SUFFIXES = (".raw", ".zraw")
 _READERS = {".mha": "MetaImageIO", ".mhd": "MetaImageIO", ".nrrd": "NrrdImageIO", ".nhdr": "NrrdImageIO"}
 _MAX_HEADER_BYTES = 2**20
 # A MetaImage's header ends with the name of its data, and a NRRD's with an empty line.
@@ -27,18 +31,41 @@ def open_itk(path: Path) -> Any:
     reader: Any = SimpleITK.ImageFileReader()
     reader.SetImageIO(_READERS[path.suffix.lower()])
     reader.SetFileName(str(path))
-    reader.ReadImageInformation()
+    try:
+        reader.ReadImageInformation()
+    except RuntimeError as error:
+        # The lines before the last name ITK's own source files.
+        raise ValueError(f"its header cannot be read: {str(error).strip().splitlines()[-1]}") from error
     return reader
+
+
+def voxel_type(reader: Any) -> np.dtype:
+    import SimpleITK
+
+    return SimpleITK.GetArrayFromImage(SimpleITK.Image([1, 1], reader.GetPixelID())).dtype
 
 
 def read_itk(path: Path) -> Any:
     """The SimpleITK image."""
+    reader = open_itk(path)
+    _check_whole(path, reader)
+    return reader.Execute()
+
+
+def write_itk(path: Path, image: Any, deflate: bool) -> None:
+    """Write a SimpleITK image in the format of the suffix. Raises OSError, as on a full disk."""
     import SimpleITK
 
-    reader = open_itk(path)
-    voxel = SimpleITK.Image([1, 1], reader.GetPixelID())
-    _check_whole(path, math.prod(reader.GetSize()) * reader.GetNumberOfComponents() * voxel.GetSizeOfPixelComponent())
-    return reader.Execute()
+    try:
+        SimpleITK.WriteImage(image, str(path), useCompression=deflate, compressionLevel=1)
+        if is_itk(path):
+            _check_whole(path, open_itk(path))
+    except (RuntimeError, ValueError) as error:
+        raise OSError(errno.EIO, "could not be written whole; see whether the disk is full", str(path)) from error
+
+
+def is_deflated(path: Path) -> bool:
+    return bool(_DEFLATED.search(_header(path)[0]))
 
 
 def data_file(path: Path) -> Path:
@@ -55,13 +82,14 @@ def _header(path: Path) -> tuple[str, int]:
     return start[:length].decode(errors="surrogateescape"), length
 
 
-def _check_whole(path: Path, needed: int) -> None:
+def _check_whole(path: Path, reader: Any) -> None:
     """ITK returns what it could unpack of damaged data as if that were all, and makes room before it looks."""
     (header, length), data = _header(path), data_file(path)
     if not data.is_file():
         raise ValueError(f"expected its voxels in the one file {data.name}")
+    needed = math.prod(reader.GetSize()) * reader.GetNumberOfComponents() * voxel_type(reader).itemsize
     start = length if data == path else int(skip[1]) if (skip := _HEADER_SIZE.search(header)) else 0
-    if _DEFLATED.search(header):
+    if is_deflated(path):
         with data.open("rb") as file:
             file.seek(start)
             present = sum(map(len, inflated(file, ZLIB_OR_GZIP, needed + 1)))

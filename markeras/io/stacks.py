@@ -1,7 +1,6 @@
 """Stacks of views in TIFF, DICOM, MetaImage and .npy files, or in a folder of them."""
 
 import logging
-import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,7 +15,8 @@ from markeras.errors import InputError, blaming
 from markeras.io.atomic import whole_file
 from markeras.io.dicom_file import looks_like_dicom, numbers, open_dicom
 from markeras.io.dicom_jpeg import plugin_for
-from markeras.io.itk import read_itk
+from markeras.io.itk import RAW_SUFFIXES, read_itk
+from markeras.io.names import natural_order
 
 SUFFIXES = (".tif", ".tiff", ".png", ".mha", ".mhd", ".npy", ".dcm")
 MAX_PIXELS = 2**31 - 1
@@ -45,7 +45,9 @@ def read_stack(path: Path, *, skip: Collection[Path] = ()) -> Stack:
     if not path.is_dir():
         return _read_file(path)
     skipped = {other.resolve() for other in skip}
-    files = [file for file in sorted(path.iterdir(), key=_natural) if _is_image(file) and file.resolve() not in skipped]
+    files = [
+        file for file in sorted(path.iterdir(), key=natural_order) if _is_image(file) and file.resolve() not in skipped
+    ]
     if not files:
         raise InputError(f"{path}: holds no images; expected DICOM or one of {', '.join(SUFFIXES)}")
     stacks = [_read_file(file) for file in files]
@@ -90,14 +92,10 @@ def as_masks(values: np.ndarray, name: str) -> np.ndarray:
     return values.astype(bool, copy=False)
 
 
-def _natural(path: Path) -> list[int | str]:
-    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", path.name.lower())]
-
-
 def _is_image(path: Path) -> bool:
     if not path.is_file() or path.name.startswith(".") or path.name.upper() == "DICOMDIR":
         return False
-    return path.suffix.lower() in SUFFIXES or (path.suffix.lower() not in (".raw", ".zraw") and looks_like_dicom(path))
+    return path.suffix.lower() in SUFFIXES or (path.suffix.lower() not in RAW_SUFFIXES and looks_like_dicom(path))
 
 
 def _read_file(path: Path) -> Stack:

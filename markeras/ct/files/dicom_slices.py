@@ -19,20 +19,6 @@ from markeras.errors import InputError, blaming
 from markeras.io.dicom_file import code, codes, element, frame_count, numbers, open_dicom, pixel_bytes, text, word
 
 CT_CLASSES = (uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage)
-# What may tell the phases of one series apart, most telling first.
-PHASE_KEYWORDS = (
-    "NominalPercentageOfRespiratoryPhase",
-    "NominalPercentageOfCardiacPhase",
-    "TemporalPositionIdentifier",
-    "TemporalPositionIndex",
-    "StackID",
-    "ConvolutionKernel",
-    "SliceThickness",
-    "KVP",
-    "AcquisitionNumber",
-    "SeriesDescription",
-    "ImageComments",
-)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -41,6 +27,11 @@ class DicomSlice(CtSlice):
     series_uid: str
     frame_of_reference_uid: str
     instance_number: float
+
+    @property
+    def number(self) -> tuple[float, int]:
+        """Its place in the order that the scanner or the exporter gave."""
+        return self.instance_number, self.frame or 0
 
     def header(self) -> Dataset:
         if self.frame is None:
@@ -55,10 +46,6 @@ class DicomSlice(CtSlice):
         if code(header, "SOPInstanceUID") != self.instance_uid:
             raise InputError(f"{self.path}: the file changed while it was being read")
         return decode(self.path, dataset, header, self.frame)
-
-    def phase_marks(self) -> tuple[str, ...]:
-        header = self.header()
-        return tuple(str(header.get(keyword, "")) for keyword in PHASE_KEYWORDS)
 
 
 @lru_cache(maxsize=2)

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from markeras.ct.files.nifti import load_volume
 from markeras.ct.files.series import Series
+from markeras.ct.files.volumes.slices import load_volume
 from markeras.errors import InputError, blaming
 from markeras.io.nifti import LPS_RAS_FLIP, is_nifti
 from markeras.io.stacks import as_masks, read_masks

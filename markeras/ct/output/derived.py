@@ -4,19 +4,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from markeras.ct.files.nifti import Volume, load_volume
 from markeras.ct.files.series import Series
 from markeras.ct.files.slices import StoredSlice
+from markeras.ct.files.volumes.slices import load_volume
 from markeras.ct.output.dicom_derived import Derivation, DerivedDicom
 from markeras.io.atomic import whole_file, whole_folder
 
 
-class DerivedNifti:
+class DerivedVolume:
     """Keeps the source's header: its affines, data type and scaling."""
 
     def __init__(self, series: Series, path: Path, derivation: Derivation) -> None:
         self.series, self.path, self.derivation = series, path, derivation
-        self._copy = Volume(load_volume(series.path).image, series.path, copy_in=path.parent)
+        self._copy = load_volume(series.path).copy(path.parent)
 
     def write(self, index: int, image: StoredSlice) -> None:
         where = self.series.slices[index]
@@ -27,14 +27,14 @@ class DerivedNifti:
 
 
 @contextmanager
-def derived_series(series: Series, path: Path, derivation: Derivation) -> Iterator[DerivedDicom | DerivedNifti]:
+def derived_series(series: Series, path: Path, derivation: Derivation) -> Iterator[DerivedDicom | DerivedVolume]:
     """Yield a writer, to `write(index, image)` every slice. `path` appears only if the block succeeds.
 
-    `path` is a new folder for DICOM, and a new .nii or .nii.gz file for NIfTI.
+    `path` is a new folder for DICOM, and a new file with the `output_suffix` of a volume.
     """
     if series.is_nifti and path.exists():
         raise FileExistsError(f"{path}: already exists, and is never overwritten")
     with whole_file(path) if series.is_nifti else whole_folder(path) as partial:
-        writer = (DerivedNifti if series.is_nifti else DerivedDicom)(series, partial, derivation)
+        writer = (DerivedVolume if series.is_nifti else DerivedDicom)(series, partial, derivation)
         yield writer
         writer.finish()

@@ -103,7 +103,7 @@ class DerivedDicom:
         in_order = (steps > 0).all() or (steps < 0).all()
         self._keep_numbers = in_order and all(one.instance_number and one.frame is None for one in self.sources)
         self._encoded: dict[tuple[str, bool], list[Elements]] = {}
-        self._written = 0
+        self._written: set[int] = set()
 
     def path(self, index: int) -> Path:
         return self.folder / f"CT{index + 1:05}.dcm"
@@ -115,7 +115,7 @@ class DerivedDicom:
         with blaming(self.sources[index].path, "damaged header"):
             elements = self._elements(index, image, implicit)
         write_dicom(self.path(index), elements, implicit, magic=_UNFINISHED)
-        self._written += 1
+        self._written.add(index)
 
     def _elements(self, index: int, image: StoredSlice, implicit: bool) -> Elements:
         source, header = self.sources[index], image.header
@@ -147,8 +147,8 @@ class DerivedDicom:
         return elements
 
     def finish(self) -> None:
-        if self._written != len(self.sources):
-            raise RuntimeError(f"only {self._written} of {len(self.sources)} slices were written")
+        if len(self._written) != len(self.sources):
+            raise RuntimeError(f"only {len(self._written)} of {len(self.sources)} slices were written")
         for index in range(len(self.sources)):
             with self.path(index).open("r+b", buffering=0) as file:
                 file.seek(MAGIC_OFFSET)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from markeras.ct.files.nifti import load_volume
 from markeras.ct.files.series import Series
+from markeras.ct.files.volumes.slices import load_volume
 from markeras.io.atomic import whole_file
 from markeras.io.nifti import LPS_RAS_FLIP
 

@@ -168,7 +168,9 @@ function probe(event) {
   byId("probe").textContent = `Under the pointer: ${shown.before[at]} HU before, ${shown.after[at]} HU after${metal}`;
 }
 
-for (const list of ["refused", "not_ct"]) {
+// The records of release 0.2.0 have no gaps.
+report.gaps = report.series.filter((one) => one.gaps?.length).map((one) => `${one.output}: ${one.gaps.join(", ")}`);
+for (const list of ["refused", "gaps", "not_ct"]) {
   byId(list).hidden = !report[list].length;
   for (const line of report[list]) add(byId(list).querySelector("ul"), "li", line);
 }

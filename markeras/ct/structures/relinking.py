@@ -1,7 +1,8 @@
 """Give a derived series its own copy of each structure set that was drawn on its source."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +11,15 @@ from pydicom.uid import CTImageStorage, RTStructureSetStorage
 
 from markeras.ct.files.series import Series
 from markeras.ct.output.dicom_derived import STALE, DerivedDicom, new_identity, new_uid
-from markeras.errors import blaming
+from markeras.ct.structures.contours import Planes, contours, image_uids, reference, relink_contours, some_points
+from markeras.errors import InputError, blaming
 from markeras.io.dicom_copy import MAX_EXPLICIT_BYTES, copied, plain, write_dicom
-from markeras.io.dicom_file import Elements, code, element, is_cut, numbers, open_dicom, tag, text
+from markeras.io.dicom_file import Elements, code, element, is_cut, open_dicom, tag, text
 
 _APPROVAL = frozenset(int(tag(keyword)) for keyword in ("ReviewDate", "ReviewTime", "ReviewerName"))
 _DAMAGED = "truncated or damaged structure set"
-_ON_THE_SLICE_MM = 0.1
+# The class by which structure sets refer to a study, though it is retired.
+_STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,9 @@ class StructureSet:
     instance_uid: str
     series_uids: frozenset[str]
     image_uids: frozenset[str]
+    patient_id: str
+    frame_of_reference_uids: frozenset[str]
+    points: list[np.ndarray] = field(compare=False)  # some of each contour's, if the set names no series
 
     @classmethod
     def read(cls, path: Path) -> "StructureSet":
@@ -33,20 +39,85 @@ class StructureSet:
             if any(map(is_cut, dataset.values())) or element(dataset, "ROIContourSequence") is None:
                 raise ValueError("its contours are cut short or missing")
             series = list(referenced_series(dataset))
-            # The contours say which phase they were drawn on; the list of images often names every phase.
-            images = list(_images(_contours(dataset))) or list(_images(iter(series)))
-        return cls(
-            path,
-            code(dataset, "SOPInstanceUID"),
-            frozenset(code(item, "SeriesInstanceUID") for item in series),
-            frozenset(code(image, "ReferencedSOPInstanceUID") for image in images),
-        )
+            series_uids = frozenset(code(one, "SeriesInstanceUID") for one in series) - {""}
+            frames = [code(one, "ReferencedFrameOfReferenceUID") for one in dataset.get("StructureSetROISequence", [])]
+            frames += [
+                code(one, "FrameOfReferenceUID") for one in dataset.get("ReferencedFrameOfReferenceSequence", [])
+            ]
+            return cls(
+                path,
+                code(dataset, "SOPInstanceUID"),
+                series_uids,
+                # The contours say which phase they were drawn on; the list of images often names every phase.
+                frozenset(image_uids(contours(dataset)) or image_uids(series)),
+                text(dataset, "PatientID"),
+                frozenset(filter(None, frames if any(frames) else [code(dataset, "FrameOfReferenceUID")])),
+                [] if series_uids else list(map(some_points, contours(dataset))),
+            )
 
     def drawn_on(self, candidates: list[Series]) -> list[Series]:
+        """Of its patient's series in its frame of reference, those that it names, or else the one that it fits.
+
+        Raises InputError if it seems to belong to one of the candidates, but cannot be given to any.
+        """
+        candidates = [series for series in candidates if series.dicom_slices]
+        agreeing = [series for series in candidates if not self._disagreement(series)]
+        if owners := self._named(agreeing):
+            return owners
+        if not self.series_uids and self.frame_of_reference_uids and agreeing:
+            return [self._only_fit(agreeing)]
+        for series in candidates:
+            if self._held_by(series) or self._names(series):
+                differs = self._disagreement(series)
+                raise self._refusal(f"it names the series of {series.path}, but its {differs} differs")
+        return []
+
+    def _disagreement(self, series: Series) -> str:
+        """Exporters reuse the UIDs of images and series for another patient or another day."""
+        first = series.dicom_slices[0]
+        same_frame = first.frame_of_reference_uid in self.frame_of_reference_uids
+        if self.patient_id != first.patient_id and (self.patient_id or not same_frame):
+            return "PatientID"
+        known = first.frame_of_reference_uid and self.frame_of_reference_uids
+        return "frame of reference" if known and not same_frame else ""
+
+    def _held_by(self, series: Series) -> frozenset[str]:
+        return self.image_uids.intersection(one.instance_uid for one in series.dicom_slices)
+
+    def _names(self, series: Series) -> bool:
+        return series.dicom_slices[0].series_uid in self.series_uids
+
+    def _named(self, candidates: list[Series]) -> list[Series]:
         """The series that hold its images or, failing that, the ones that it names."""
-        return [s for s in candidates if any(one.instance_uid in self.image_uids for one in s.dicom_slices)] or [
-            s for s in candidates if any(one.series_uid in self.series_uids for one in s.dicom_slices[:1])
-        ]
+        held = [(series, self._held_by(series)) for series in candidates]
+        certain = frozenset[str]().union(*(uids for series, uids in held if self._names(series)))
+        held = [(series, uids) for series, uids in held if (uids if self._names(series) else uids - certain)]
+        for (one, uids), (other, other_uids) in combinations(held, 2):
+            if uids & other_uids and one.dicom_slices[0].series_uid != other.dicom_slices[0].series_uid:
+                raise self._refusal(f"its images' UIDs are in both the series of {one.path} and of {other.path}")
+        owners = [series for series, _ in held] or list(filter(self._names, candidates))
+        if len({series.slices[0].patient_id for series in owners}) > 1:
+            raise self._refusal("it names no patient, and fits several")
+        return owners
+
+    def _only_fit(self, candidates: list[Series]) -> Series:
+        """Markers and applicators lie between the slices, so not every contour need be on one."""
+        outlines = [points for points in self.points if len(points) > 2]
+
+        def fits(series: Series) -> bool:
+            planes = Planes(series.dicom_slices)
+            return 2 * sum(len(planes.holding(points)) for points in outlines) >= len(outlines)
+
+        fitting = list(filter(fits, candidates))
+        if not fitting:
+            raise self._refusal("it names no series, and its contours lie on the slices of none")
+        if len(fitting) > 1:
+            raise self._refusal(f"it names no series, and fits those of both {fitting[0].path} and {fitting[1].path}")
+        return fitting[0]
+
+    def _refusal(self, cause: str) -> InputError:
+        remedy = "export it again with only the series that it was drawn on"
+        return InputError(f"{self.path}: this structure set is not copied, because {cause}; {remedy}")
 
 
 def write_relinked(source: Path, derived: DerivedDicom, path: Path) -> None:
@@ -54,60 +125,10 @@ def write_relinked(source: Path, derived: DerivedDicom, path: Path) -> None:
     with blaming(source, _DAMAGED):
         dataset = open_dicom(source)
         # Explicit VR can hold a long contour only as VR UN, which readers drop.
-        lengths = (getattr(element(one, "ContourData"), "length", 0) for one in _contours(dataset))
+        lengths = (getattr(element(one, "ContourData"), "length", 0) for one in contours(dataset))
         implicit = bool(dataset.original_encoding[0]) or max(lengths, default=0) > MAX_EXPLICIT_BYTES
         elements = _relinked(dataset, derived, implicit)
     write_dicom(path, elements, implicit)
-
-
-def _relinked(dataset: Dataset, derived: DerivedDicom, implicit: bool) -> Elements:
-    series_uid = derived.sources[0].series_uid
-    ours = {one.instance_uid for one in derived.sources}
-    elsewhere: set[str] = set()
-    for item in [*referenced_series(dataset), *dataset.get("ReferencedSeriesSequence", [])]:
-        keyword = "ReferencedInstanceSequence" if "ReferencedInstanceSequence" in item else "ContourImageSequence"
-        listed = {code(image, "ReferencedSOPInstanceUID") for image in item.get(keyword, [])}
-        if code(item, "SeriesInstanceUID") == series_uid or listed & ours:
-            item.add_new("SeriesInstanceUID", "UI", derived.series_uid)
-            item.add_new(keyword, "SQ", [_reference(CTImageStorage, uid) for uid in derived.instance_uids])
-        else:
-            elsewhere |= listed
-    _relink_contours(dataset, derived, elsewhere)
-    previous = _reference(RTStructureSetStorage, code(dataset, "SOPInstanceUID"))
-    dataset.add_new("PredecessorStructureSetSequence", "SQ", [previous])
-    description = f"{derived.derivation.prefix} {text(dataset, 'SeriesDescription')}"
-    elements = copied(dataset, implicit, STALE | _APPROVAL) | new_identity(dataset, new_uid(), description)
-    return elements | plain(SOPClassUID=RTStructureSetStorage, SOPInstanceUID=new_uid(), ApprovalStatus="UNAPPROVED")
-
-
-def _relink_contours(dataset: Dataset, derived: DerivedDicom, elsewhere: set[str]) -> None:
-    """A contour whose image is not in this series goes to the slice that it lies on, or to none."""
-    sources = derived.sources
-    index_of = {(one.instance_uid, one.frame): index for index, one in enumerate(sources)}
-    normal = np.cross(sources[0].orientation[:3], sources[0].orientation[3:])
-    planes_mm = np.array([one.origin_mm for one in sources]) @ normal
-    for contour in _contours(dataset):
-        indices: list[int] = []
-        kept = []
-        for image in contour.get("ContourImageSequence", []):
-            uid = code(image, "ReferencedSOPInstanceUID")
-            frames = [None, *(int(number) - 1 for number in numbers(image, "ReferencedFrameNumber"))]
-            if matches := [index_of[uid, frame] for frame in frames if (uid, frame) in index_of]:
-                indices += matches
-            elif uid in elsewhere:
-                kept.append(image)
-            elif len(point := numbers(contour, "ContourData")[:3]) == 3:
-                indices += np.flatnonzero(np.abs(planes_mm - point @ normal) < _ON_THE_SLICE_MM)[:1].tolist()
-        kept += [_reference(CTImageStorage, derived.instance_uids[index]) for index in dict.fromkeys(indices)]
-        contour.pop("ContourImageSequence", None)
-        if kept:
-            contour.add_new("ContourImageSequence", "SQ", kept)
-
-
-def _reference(class_uid: str, instance_uid: str) -> Dataset:
-    item = Dataset()
-    item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = class_uid, instance_uid
-    return item
 
 
 def referenced_series(dataset: Dataset) -> Iterator[Dataset]:
@@ -116,11 +137,47 @@ def referenced_series(dataset: Dataset) -> Iterator[Dataset]:
             yield from study.get("RTReferencedSeriesSequence", [])
 
 
-def _contours(dataset: Dataset) -> Iterator[Dataset]:
-    for structure in dataset.get("ROIContourSequence", []):
-        yield from structure.get("ContourSequence", [])
+def _relinked(dataset: Dataset, derived: DerivedDicom, implicit: bool) -> Elements:
+    listings, elsewhere = list(referenced_series(dataset)), set[str]()
+    if not _relink_listings(listings, "ContourImageSequence", derived, elsewhere):
+        _add_listing(dataset, derived)
+    _relink_listings(dataset.get("ReferencedSeriesSequence", []), "ReferencedInstanceSequence", derived, elsewhere)
+    relink_contours(dataset, derived.sources, derived.instance_uids, elsewhere)
+    previous = reference(RTStructureSetStorage, code(dataset, "SOPInstanceUID"))
+    dataset.add_new("PredecessorStructureSetSequence", "SQ", [previous])
+    description = f"{derived.derivation.prefix} {text(dataset, 'SeriesDescription')}"
+    elements = copied(dataset, implicit, STALE | _APPROVAL) | new_identity(dataset, new_uid(), description)
+    return elements | plain(SOPClassUID=RTStructureSetStorage, SOPInstanceUID=new_uid(), ApprovalStatus="UNAPPROVED")
 
 
-def _images(items: Iterator[Dataset]) -> Iterator[Dataset]:
-    for item in items:
-        yield from item.get("ContourImageSequence", [])
+def _relink_listings(listings: list[Dataset], keyword: str, derived: DerivedDicom, elsewhere: set[str]) -> bool:
+    """Point the source's lists of images at `derived`, if there are any. Other images are added to `elsewhere`."""
+    sources = {one.instance_uid for one in derived.sources}
+    ours = [one for one in listings if code(one, "SeriesInstanceUID") in ("", derived.sources[0].series_uid)]
+    ours = ours or [one for one in listings if image_uids([one], keyword) & sources]
+    for listing in listings:
+        if any(listing is one for one in ours):
+            _list_images(listing, keyword, derived)
+        else:
+            elsewhere |= image_uids([listing], keyword)
+    return bool(ours)
+
+
+def _list_images(listing: Dataset, keyword: str, derived: DerivedDicom) -> None:
+    listing.add_new("SeriesInstanceUID", "UI", derived.series_uid)
+    listing.add_new(keyword, "SQ", [reference(CTImageStorage, uid) for uid in derived.instance_uids])
+
+
+def _add_listing(dataset: Dataset, derived: DerivedDicom) -> None:
+    """Planning systems find a set's images through this list, which the standard lets a set leave out."""
+    first, listing = derived.sources[0], Dataset()
+    _list_images(listing, "ContourImageSequence", derived)
+    study = reference(_STUDY_CLASS, code(first.header(), "StudyInstanceUID"))
+    study.add_new("RTReferencedSeriesSequence", "SQ", [listing])
+    frames = list(dataset.get("ReferencedFrameOfReferenceSequence", []))
+    ours = next((one for one in frames if code(one, "FrameOfReferenceUID") == first.frame_of_reference_uid), None)
+    if ours is None:
+        frames.append(ours := Dataset(plain(FrameOfReferenceUID=first.frame_of_reference_uid)))
+    others = [one for one in ours.get("RTReferencedStudySequence", []) if one.get("RTReferencedSeriesSequence")]
+    ours.add_new("RTReferencedStudySequence", "SQ", [*others, study])
+    dataset.add_new("ReferencedFrameOfReferenceSequence", "SQ", frames)

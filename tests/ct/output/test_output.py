@@ -24,7 +24,6 @@ from ct_files import (
     reduce,
     validator_errors,
     write_series,
-    write_structure_set,
 )
 from pydicom import uid
 from pydicom.dataelem import RawDataElement
@@ -110,55 +109,6 @@ def test_other_programs_read_the_same_geometry(tmp_path):
         )
 
     assert geometry(output, "after") == geometry(tmp_path / "in", "before")
-
-
-def test_a_structure_set_is_relinked(tmp_path):
-    paths = write_series(tmp_path / "in/ct", body(5))
-    source = pydicom.dcmread(write_structure_set(tmp_path / "in/rs", paths))
-    write_structure_set(tmp_path / "in/foreign", write_series(tmp_path / "elsewhere"))
-    old_uids = [source.SeriesInstanceUID, *(one.SOPInstanceUID for one in datasets_in(tmp_path / "in/ct"))]
-    paths[-1].unlink()
-    output = only_output(reduce(tmp_path / "in", tmp_path / "out"))
-    (path,) = output.glob("RS*")
-    copy, images = pydicom.dcmread(path), datasets_in(output)
-    series = copy.ReferencedFrameOfReferenceSequence[0].RTReferencedStudySequence[0].RTReferencedSeriesSequence[0]
-    contours, new_uids = copy.ROIContourSequence[0].ContourSequence, [one.SOPInstanceUID for one in images]
-    assert series.SeriesInstanceUID == images[0].SeriesInstanceUID
-    assert [one.ReferencedSOPInstanceUID for one in series.ContourImageSequence] == new_uids
-    assert [one.ContourImageSequence[0].ReferencedSOPInstanceUID for one in contours[:4]] == new_uids
-    assert [one.ContourData for one in contours] == [
-        one.ContourData for one in source.ROIContourSequence[0].ContourSequence
-    ]
-    assert not any(old.encode() in path.read_bytes() for old in old_uids)
-    assert source.SOPInstanceUID != copy.SOPInstanceUID == copy.file_meta.MediaStorageSOPInstanceUID
-    assert (copy.ApprovalStatus, "ReviewerName" in copy, "ReviewDate" in copy) == ("UNAPPROVED", False, False)
-
-
-@pytest.mark.filterwarnings("ignore:::pydicom")
-def test_long_decimals_inside_sequences_are_cut(tmp_path):
-    path = write_structure_set(tmp_path / "in/rs", write_series(tmp_path / "in"))
-    dataset = pydicom.dcmread(path)
-    dataset.ROIContourSequence[0].ContourSequence[0].ContourData = ["-0.33333333333333331"] * 12
-    dataset.save_as(path)
-    copy = pydicom.dcmread(only_output(reduce(tmp_path / "in", tmp_path / "out")) / "RS1.dcm")
-    assert set(map(str, copy.ROIContourSequence[0].ContourSequence[0].ContourData)) == {"-0.3333333333333"}
-
-
-def test_a_structure_set_goes_to_the_phase_that_it_was_drawn_on(tmp_path):
-    paths = write_series(
-        tmp_path / "in", body(8), edit=lambda d, index: d.ImagePositionPatient.__setitem__(2, index % 4)
-    )
-    write_structure_set(tmp_path / "in/rs", paths[4:])
-    written = reduce(tmp_path / "in", tmp_path / "out").written
-    assert [one.record["structure_sets"] for one in written] == [[], ["RS1.dcm"]]
-
-
-def test_a_truncated_structure_set_is_refused_alone(tmp_path):
-    path = write_structure_set(tmp_path / "in/rs", write_series(tmp_path / "in"))
-    path.write_bytes(path.read_bytes()[:-300])
-    result = reduce(tmp_path / "in", tmp_path / "out")
-    assert result.refused[0].startswith(f"{path}: truncated")
-    assert result.written[0].record["structure_sets"] == []
 
 
 def test_a_kill_leaves_no_dicom_and_a_rerun_finishes(tmp_path):

@@ -23,7 +23,7 @@ HOSTILE = "</script><img src=x onerror=alert(1)><!-- ../../é"
 def page(tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
     write_series(folder / "in/a", body(12, [4], (40, 48)), SeriesDescription=HOSTILE, PatientID="../A")
-    write_series(folder / "in/b", body(2, []), PatientID="B")
+    write_series(folder / "in/b", body(5, []), PatientID="B")[2].unlink()
     write_series(folder / "in/<b>c", ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])
     return reduce(folder / "in", folder / "out").report
 
@@ -77,6 +77,7 @@ def test_the_page_in_a_browser(page):
         wait_for("Slice 2 of 12")
         assert HOSTILE in find("facts").text
         assert "<b>c/CT00001.dcm: a localizer" in find("refused").text
+        assert "between -3 and 3 mm" in find("gaps").text
         find("slice").send_keys(webdriver.Keys.RIGHT * 3)
         wait_for("9 metal pixels")
         hu = body(12, [4], (40, 48))[4, 12, 30]

@@ -1,0 +1,1 @@
+"""CT volumes in one file: NIfTI, NRRD and MetaImage."""
