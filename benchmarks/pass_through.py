@@ -21,7 +21,9 @@ def copy_with_pydicom(source: Path, out: Path) -> None:
     for path in source.iterdir():
         dataset = pydicom.dcmread(path)
         if dataset.file_meta.TransferSyntaxUID.is_compressed:
-            dataset.decompress()
+            from markeras.io.dicom_file import dicom_jpeg
+
+            dataset.decompress(decoding_plugin=dicom_jpeg.plugin_for(dataset.file_meta.TransferSyntaxUID))
         dataset.save_as(out / path.name)
 
 

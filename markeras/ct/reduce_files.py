@@ -1,7 +1,6 @@
 """`markeras reduce`: every CT series under a folder becomes a corrected series, with a report."""
 
 import hashlib
-import re
 import shutil
 from collections import defaultdict
 from collections.abc import Callable
@@ -19,10 +18,10 @@ from markeras import __version__
 from markeras.ct.correction.corrector import Corrector
 from markeras.ct.files.dicom_labels import CORRECTED_BY_MARKERAS
 from markeras.ct.files.series import Series, Survey, find_series, gaps
-from markeras.ct.files.volumes.slices import output_suffix
 from markeras.ct.output.derived import derived_series
 from markeras.ct.output.dicom_derived import Derivation, DerivedDicom
 from markeras.ct.output.metal_mask import write_metal_mask
+from markeras.ct.output.naming import OUTPUT_NAME, output_name
 from markeras.ct.report import evidence, page
 from markeras.ct.streaming import corrected_slices
 from markeras.ct.structures.relinking import StructureSet, write_relinked
@@ -32,7 +31,6 @@ from markeras.io.atomic import PARTIAL_PREFIX, claimed, whole_folder
 EVIDENCE = "markeras-evidence"
 # How many unchanged slices get a small picture: enough to scroll through, or to recognise a series without metal.
 _PREVIEWS_WITH_METAL, _PREVIEWS_WITHOUT = 120, 3
-_OUTPUT_NAME = re.compile(r".*MAR_[0-9a-f]{10}(\.nii(\.gz)?|\.nrrd|\.mha)?")
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,7 @@ def reduce_files(
     home = out.resolve()
 
     def is_ours(folder: Path, name: str) -> bool:
-        named = name in (EVIDENCE, page.HTML, page.JSON) or _OUTPUT_NAME.fullmatch(name)
+        named = name in (EVIDENCE, page.HTML, page.JSON) or OUTPUT_NAME.fullmatch(name)
         return bool(named) and folder.resolve() == home
 
     survey = find_series(source, skip=is_ours, progress=progress)
@@ -110,7 +108,7 @@ def _gone(sources: list[Path]) -> str:
 
 def _clear_what_a_kill_left(out: Path) -> None:
     for left in (*out.glob(f"{PARTIAL_PREFIX}*"), *(out / EVIDENCE).glob(f"{PARTIAL_PREFIX}*")):
-        if _OUTPUT_NAME.fullmatch(left.name):
+        if OUTPUT_NAME.fullmatch(left.name):
             shutil.rmtree(left) if left.is_dir() else left.unlink()
 
 
@@ -140,30 +138,10 @@ def _finished(out: Path) -> dict[Path, dict[str, Any]]:
     return {folder: record for folder in folders if (record := evidence.read_record(folder))}
 
 
-def _output_name(series: Series, structure_sets: list[Path], corrector: Corrector) -> str:
-    """Readable, and different whenever the files or the correction differ, so that a re-run can trust it."""
-    digest = hashlib.sha256(repr((__version__, corrector.method, corrector.weights_sha256, series.part)).encode())
-    digest.update(repr(series.path.resolve() if series.is_nifti else [one.key for one in series.slices]).encode())
-    for path in [*series.files(), *structure_sets]:
-        with blaming(path, "cannot be read"):
-            status = path.stat()
-        digest.update(f"{status.st_size} {status.st_mtime_ns},".encode())
-    if series.is_nifti:
-        words = series.slices[0].patient_id.split("/")[-2:]
-        suffix = output_suffix(series.path)
-    else:
-        words, suffix = (
-            [series.slices[0].patient_id, series.number, series.description, series.part.replace("/", "of")],
-            "",
-        )
-    readable = (re.sub(r"\W+", "-", word).encode()[:40].decode(errors="ignore").strip("-") for word in words)
-    return "_".join([*filter(None, readable), "MAR", digest.hexdigest()[:10]]) + suffix
-
-
 def _reduce_once(
     series: Series, structure_sets: list[Path], out: Path, corrector: Corrector, progress: bool
 ) -> Written:
-    name = _output_name(series, structure_sets, corrector)
+    name = output_name(series, structure_sets, corrector)
     path, folder = out / name, out / EVIDENCE / name
     if path.exists():
         record = evidence.read_record(folder)

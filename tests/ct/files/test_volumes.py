@@ -9,7 +9,10 @@ import pytest
 import SimpleITK as sitk
 from ct_files import FakeCorrector, body, corrected, hu_of, needs, only_output, reduce, write_series
 
+from markeras.ct.files.implant_mask import read_implant_mask
 from markeras.ct.files.series import only_series
+from markeras.ct.output.derived import derived_series
+from markeras.ct.output.dicom_derived import Derivation
 
 HU = body(4, [1], (40, 48))
 
@@ -50,6 +53,19 @@ def test_a_volume_comes_back_in_its_format(tmp_path, suffix, written, dtype, com
         assert image.IsSameImageGeometryAs(source)
     assert reduce(tmp_path / "in", tmp_path / "in").written[0].earlier
     assert "already corrected by markeras" in reduce(path, tmp_path / "again").refused[0]
+
+
+def test_a_nrrd_takes_an_implant_mask_and_can_be_saved_as_nifti(tmp_path):
+    """As `simulate series` does."""
+    source = write_itk(tmp_path / "ct.nrrd")
+    sitk.WriteImage(source >= 2500, tmp_path / "mask.nii.gz")
+    series = only_series(tmp_path / "ct.nrrd")
+    np.testing.assert_array_equal(read_implant_mask(tmp_path / "mask.nii.gz", series), HU[::-1] >= 2500)
+    with derived_series(series, tmp_path / "metal.nii.gz", Derivation("SIM", "", "SIM", "Simulated")) as writer:
+        for index, one in enumerate(series.slices):
+            writer.write(index, one.load())
+    assert sitk.ReadImage(tmp_path / "metal.nii.gz").IsSameImageGeometryAs(source)
+    np.testing.assert_array_equal(hu_of(tmp_path / "metal.nii.gz"), HU[::-1])
 
 
 def test_phases_of_a_metaimage_do_not_reach_each_other(tmp_path):

@@ -44,6 +44,18 @@ def test_header_text_never_becomes_a_path_or_markup(page):
     assert not re.search("<img|<b>|https?:", page.read_text("utf-8"))
 
 
+def test_evidence_from_before_gaps_were_recorded_stays_in_the_report(tmp_path):
+    write_series(tmp_path / "in")
+    reduce(tmp_path / "in", tmp_path / "out")
+    (path,) = (tmp_path / "out").rglob("series.json")
+    record = json.loads(path.read_text())
+    del record["gaps"]
+    path.write_text(json.dumps(record))
+    result = reduce(tmp_path / "in", tmp_path / "out")
+    assert (result.written[0].earlier, result.written[0].record["gaps"]) == (True, [])
+    assert json.loads(result.report.with_suffix(".json").read_text())["series"] == [record]
+
+
 def test_a_large_report_keeps_the_most_changed_slices(tmp_path, monkeypatch):
     monkeypatch.setattr(report, "MAX_PICTURE_BYTES", 6000)
     write_series(tmp_path / "in", body(20, [10]))
