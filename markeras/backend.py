@@ -3,7 +3,6 @@
 Importing this module loads neither, and makes TensorFlow load quietly, whichever module asks for it first.
 """
 
-import ctypes
 import functools
 import inspect
 import logging
@@ -22,18 +21,17 @@ Tensor: TypeAlias = Any
 _inlining = ContextVar("inlining", default=False)
 # A trace for each shape is by design, and nothing that users can act on.
 logging.getLogger("tensorflow").addFilter(lambda record: "triggered tf.function retracing" not in record.getMessage())
-# Copies its input, less the log's banner, its INFO lines and the news that there is no NVIDIA driver.
+# Copies its input, less the log's banner and its INFO lines.
 _FILTER = r"""
 import os, re
-noise = rb"(?m)^(WARNING: All log messages before absl.*|I\d{4} [\d:.]+ +\d+ \S+:\d+\] .*"
-noise += rb"|E\d{4} .* cuInit: .*\(303\)\s*(\n=== Source Location Trace: ===\s*(\n\S+:\d+\s*?)*\n\r?)?)\n"
+noise = rb"(?m)^(WARNING: All log messages before absl|I\d{4} [\d:.]+ +\d+ \S+:\d+\] ).*\n"
 while text := os.read(0, 1 << 16):
     os.write(2, re.sub(noise, b"", text))
 """
 
 
 @contextmanager
-def without_start_up_lines() -> Iterator[None]:
+def _without_start_up_lines() -> Iterator[None]:
     """Filter standard error. Another process does it, so that even the last words before a crash get out."""
     with ExitStack() as stack:
         with suppress(OSError):  # without a standard error or an interpreter to start, the lines stay
@@ -59,21 +57,16 @@ class _QuietTensorFlow(SourceFileLoader):
 
     @classmethod
     def find_spec(cls, name: str, path: Any = None, target: ModuleType | None = None) -> ModuleSpec | None:
-        # Level 2 leaves errors in. Whoever asks for level 0 gets every line.
-        if name != "tensorflow" or os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2") == "0":
+        # Below level 3 it logs the lack of a GPU, and oneDNN's fallbacks, as errors. Real ones are raised, or fatal.
+        if name != "tensorflow" or os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
             return None
         if (spec := PathFinder.find_spec(name, path)) and type(spec.loader) is SourceFileLoader:
             spec.loader = cls(name, spec.loader.path)
         return spec
 
     def exec_module(self, module: ModuleType) -> None:
-        with without_start_up_lines():
+        with _without_start_up_lines():
             super().exec_module(module)
-            try:
-                ctypes.CDLL("libcuda.so.1")
-            except OSError:
-                # The first search for a GPU logs the lack of a driver as an error. With a driver, it is left for later.
-                module.config.list_physical_devices()
 
 
 sys.meta_path.insert(0, _QuietTensorFlow)

@@ -9,10 +9,7 @@ from ct_files import write_series
 
 BANNER = "WARNING: All log messages before absl::InitializeLog() is called are written to STDERR\n"
 ADVICE = "I0000 00:00:1798907273.564922   29515 port.cc:153] oneDNN custom operations are on.\n"
-NO_DRIVER = (
-    "E0000 00:00:1798907284.754439   29588 cuda_platform.cc:57] failed call to cuInit: INTERNAL: CUDA error: "
-    "Failed call to cuInit: UNKNOWN ERROR (303)\n=== Source Location Trace: ===\nexternal/xla/cuda_status.cc:50\n\n"
-)
+ERROR = "E0000 00:00:1798907284.754439   29588 cuda_dnn.cc:57] Unable to register cuDNN factory\n"
 FATAL = "F0000 00:00:1798907273.564922   29515 cpu_feature_guard.cc:52] compiled to use AVX instructions\n"
 
 
@@ -26,10 +23,7 @@ def load(tmp_path):
     """Load a stand-in for TensorFlow, which logs and then does `ending`."""
 
     def run(lines, ending="", **variables):
-        (tmp_path / "tensorflow.py").write_text(
-            f"import os, types\nos.write(2, {lines!r}.encode())\n"
-            f"config = types.SimpleNamespace(list_physical_devices=list)\n{ending}"
-        )
+        (tmp_path / "tensorflow.py").write_text(f"import os\nos.write(2, {lines!r}.encode())\n{ending}")
         program = "import markeras.cli, tensorflow, os; os.write(2, b'after')"
         return python("-c", program, cwd=tmp_path, **variables)
 
@@ -42,9 +36,18 @@ def test_a_command_says_nothing_of_tensorflow(tmp_path):
     assert (result.returncode, result.stderr) == (0, "")
 
 
+def test_running_is_quiet_too_and_a_failed_operation_is_raised():
+    program = """
+import markeras.backend, tensorflow as tf
+tf.function(lambda x: tf.transpose(tf.concat([x > 0, x < 0], 0)))(tf.ones((4, 4)))
+tf.debugging.check_numerics(float("nan"), "our own words")
+"""
+    errors = python("-c", program).stderr
+    assert errors.startswith("Traceback") and "our own words" in errors.strip().splitlines()[-1]
+
+
 def test_only_the_start_up_lines_go(load):
-    broken_driver = NO_DRIVER.replace("303", "999")
-    assert load(BANNER + ADVICE + NO_DRIVER + "other\n" + broken_driver).stderr == "other\n" + broken_driver + "after"
+    assert load(BANNER + ADVICE + ERROR + "other\n" + ADVICE).stderr == ERROR + "other\nafter"
 
 
 def test_the_last_words_before_a_crash_get_out(load):
