@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from pydicom import Dataset
 
 from markeras.ct.files.series import Series, find_series, gaps
+from markeras.ct.structures.contours import contours, image_uids, some_points
 from markeras.ct.structures.relinking import referenced_series
 from markeras.errors import InputError, blaming
-from markeras.io.dicom_file import code, numbers, open_dicom
+from markeras.io.dicom_file import code, open_dicom
 from markeras.node.job import Job
 from markeras.node.spool import Spool
 
-# Contours are often written with one decimal.
-_ROUNDING_MM = 0.1
+# Contours are often written with one decimal, and are rounded once more here.
+_ROUNDING_MM = 0.2
 
 
 def reasons_to_hold(job: Job, spool: Spool) -> list[str]:
@@ -50,30 +50,25 @@ def _split_between_patients(job: Job, spool: Spool) -> Iterator[str]:
 
 
 def absent_images(structure_set: Path, stacks: list[Series]) -> int:
-    """How many images of the series of `stacks` a structure set names, that are not in them."""
+    """How many images a structure set shows the series of `stacks` to have, that are not in them."""
     slices = [one for stack in stacks for one in stack.dicom_slices]
     here = {one.instance_uid for one in slices}
     with blaming(structure_set, "damaged structure set"):
         dataset = open_dicom(structure_set)
-        contours = [one for roi in dataset.get("ROIContourSequence", []) for one in roi.get("ContourSequence", [])]
-        named, elsewhere = _images_in(contours), set[str]()
+        drawn = list(contours(dataset, slices[0].frame_of_reference_uid))
+        named, elsewhere = image_uids(drawn), {""}
         listings = list(referenced_series(dataset))
         for listing in listings:
-            listed = _images_in([listing])
+            listed = image_uids([listing])
             ours = len(listings) == 1 or listed & here or code(listing, "SeriesInstanceUID") == slices[0].series_uid
             (named if ours else elsewhere).update(listed)
-        named -= elsewhere
-        if not named & here:
-            # An anonymiser may have changed the images' UIDs and not the set's. Then only positions can tell.
-            normal = np.cross(slices[0].orientation[:3], slices[0].orientation[3:])
-            planes_mm = [np.dot(one.origin_mm, normal) for one in slices]
-            points = (numbers(contour, "ContourData")[:3] for contour in contours)
-            heights_mm = (np.dot(point, normal) for point in points if len(point) == 3)
-            if all(min(planes_mm) - _ROUNDING_MM <= mm <= max(planes_mm) + _ROUNDING_MM for mm in heights_mm):
-                return 0
-    return len(named - here)
-
-
-def _images_in(items: list[Dataset]) -> set[str]:
-    images = (image for item in items for image in item.get("ContourImageSequence", []))
-    return {code(image, "ReferencedSOPInstanceUID") for image in images} - {""}
+        if named & here:
+            return len(named - here - elsewhere)
+        # It names no images, or an anonymiser has changed theirs and not its own. Only positions can tell.
+        own = (one for one in drawn if not image_uids([one]) & elsewhere)
+        normal = np.cross(slices[0].orientation[:3], slices[0].orientation[3:])
+        planes_mm = [np.dot(one.origin_mm, normal) for one in slices]
+        # Markers and applicators need not lie on a slice.
+        outlines = (points @ normal for points in map(some_points, own) if len(points) > 2)
+        heights_mm = {round(float(mm[0]), 1) for mm in outlines if np.ptp(mm) < _ROUNDING_MM}
+    return sum(not min(planes_mm) - _ROUNDING_MM <= mm <= max(planes_mm) + _ROUNDING_MM for mm in heights_mm)

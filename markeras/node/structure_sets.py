@@ -4,13 +4,14 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from markeras.ct.files.series import Series, find_series
+from markeras.ct.files.series import Series
 from markeras.ct.structures.relinking import StructureSet
 from markeras.errors import InputError
 from markeras.io.atomic import whole_file
 from markeras.node.arrivals import Identity, digest, same_structure_set
 from markeras.node.job import Job, Stage, log
 from markeras.node.late_sets import add_late_set
+from markeras.node.owners import NotYetError, owners_of
 from markeras.node.spool import Spool
 
 WAITING, UNPLACED = "structure-sets/waiting", "structure-sets/unplaced"
@@ -22,6 +23,7 @@ class _Waiting:
     came: float = field(default_factory=time.monotonic)
     retry_at: float = 0.0
     tried_with: list[tuple[Path, int]] | None = None  # its patient's series, and their counts of arrivals
+    reason: str = ""  # why it waits, as last logged
 
 
 class WaitingSets:
@@ -43,9 +45,10 @@ class WaitingSets:
         now = time.monotonic()
         sets = dict(self._waiting)
         patients = {waiting.identity.patient_id for waiting in sets.values()}
-        theirs = self.spool.jobs(lambda job: not patients.isdisjoint(job.state.patients))
+        theirs = self.spool.jobs(lambda job: "" in patients or not patients.isdisjoint(job.state.patients))
         for path, waiting in sets.items():
-            jobs = [job for job in theirs if waiting.identity.patient_id in job.state.patients]
+            # A set that names no patient is left to its frame of reference.
+            jobs = [job for job in theirs if waiting.identity.patient_id in ("", *job.state.patients)]
             quiet = now - waiting.came >= self.quiet_seconds and all(job.state.stage != Stage.RECEIVING for job in jobs)
             counts = [(job.folder, job.arrivals) for job in jobs]
             if now >= waiting.retry_at and counts != waiting.tried_with and (quiet or any(job in due for job in jobs)):
@@ -57,18 +60,19 @@ class WaitingSets:
                     log.error("%s: %s; trying again", path, error, exc_info=not isinstance(error, OSError))
 
     def _place(self, path: Path, waiting: _Waiting, jobs: list[Job]) -> None:
+        instance_uid = waiting.identity.instance_uid
         if path.exists():
-            name = f"structure set {waiting.identity.instance_uid}"
             try:
-                owners = _owners(StructureSet.read(path), jobs)
+                owners = owners_of(StructureSet.read(path), jobs)
+            except NotYetError as error:
+                if (reason := _cause(error, path)) != waiting.reason:
+                    waiting.reason = reason
+                    log.warning("%s: structure set %s waits for its series: %s", path, instance_uid, reason)
+                return
             except InputError as error:
                 _keep(path.read_bytes(), kept := self.spool.folder / UNPLACED / path.name)
-                log.warning("%s: %s is NOT forwarded: %s", kept, name, str(error).removeprefix(f"{path}: "))
+                log.warning("%s: structure set %s is NOT forwarded: %s", kept, instance_uid, _cause(error, path))
             else:
-                if not owners:
-                    if waiting.tried_with is None:
-                        log.warning("%s: %s fits no series that is here, and waits for one", path, name)
-                    return
                 for job, stacks in owners:
                     self._give(path, waiting.identity, job, stacks)
         with self.spool.lock:
@@ -90,28 +94,8 @@ class WaitingSets:
             job.forget_files()
 
 
-def _owners(structures: StructureSet, jobs: list[Job]) -> list[tuple[Job, list[Series]]]:
-    """The series that a set goes with, each with those of its stacks that it was drawn on."""
-    stacks = [(job, stack) for job in jobs if job.received.exists() for stack in find_series(job.received).series]
-
-    def drawn_on(candidates: list[tuple[Job, Series]]) -> list[tuple[Job, list[Series]]]:
-        chosen = {id(stack) for stack in structures.drawn_on([stack for _, stack in candidates])}
-        found = [(job, [s for owner, s in candidates if owner is job and id(s) in chosen]) for job in jobs]
-        return [(job, own) for job, own in found if own]
-
-    if holding := [
-        pair for pair in stacks if structures.image_uids & {one.instance_uid for one in pair[1].dicom_slices}
-    ]:
-        return drawn_on(holding)
-    if structures.series_uids:
-        # A series that it names may be yet to come, so no other will do.
-        named = [pair for pair in stacks if pair[1].dicom_slices[0].series_uid in structures.series_uids]
-        all_here = {stack.dicom_slices[0].series_uid for _, stack in named} == structures.series_uids
-        return drawn_on(named) if all_here else []
-    fitting = [owner for job in jobs for owner in drawn_on([pair for pair in stacks if pair[0] is job])]
-    if len(fitting) > 1:
-        raise InputError(f"it names no series, and fits {' and '.join(job.folder.name for job, _ in fitting)}")
-    return fitting
+def _cause(error: Exception, path: Path) -> str:
+    return str(error).removeprefix(f"{path}: ")
 
 
 def _keep(content: bytes, path: Path) -> None:

@@ -9,6 +9,8 @@ from pydicom.filebase import DicomBytesIO
 from pydicom.filereader import read_dataset
 from pydicom.filewriter import write_dataset
 
+from markeras.ct.structures.contours import contours
+from markeras.io.dicom_copy import MAX_EXPLICIT_BYTES
 from markeras.io.dicom_file import element
 
 EXPLICIT, IMPLICIT = uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian
@@ -28,8 +30,7 @@ IMAGE_SYNTAXES = [
     uid.JPEGLSNearLossless,
     uid.JPEGExtended12Bit,
 ]
-# With explicit VR a DS has a 16-bit length, so a longer contour must travel as UN (PS3.5, 6.2.2), which readers drop.
-_LONGEST_EXPLICIT_DS = 0xFFFE
+# With explicit VR a DS has a 16-bit length, so a longer contour must travel as UN, which readers drop.
 STRUCTURE_SET_SYNTAXES = [IMPLICIT, *(one for one in IMAGE_SYNTAXES if one != IMPLICIT)]
 
 
@@ -66,6 +67,5 @@ def _with_private_bytes(dataset: Dataset) -> Dataset:
 
 
 def _has_long_contour(dataset: Dataset) -> bool:
-    contours = (one for roi in dataset.get("ROIContourSequence", []) for one in roi.get("ContourSequence", []))
-    points = (element(contour, "ContourData") for contour in contours)
-    return any(isinstance(one, RawDataElement) and one.length > _LONGEST_EXPLICIT_DS for one in points)
+    points = (element(contour, "ContourData") for contour in contours(dataset))
+    return any(isinstance(one, RawDataElement) and one.length > MAX_EXPLICIT_BYTES for one in points)
