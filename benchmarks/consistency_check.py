@@ -8,7 +8,7 @@ import numpy as np
 from skimage.draw import disk
 
 import markeras
-from markeras.simulation import hardware
+from markeras.simulation.implants import hardware
 from markeras.simulation.solids import path_lengths_mm
 
 SHAPE, PIXEL_MM, VOXELS, VOXEL_MM = (976, 976), 0.305, 920, 0.31

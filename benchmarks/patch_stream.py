@@ -7,7 +7,8 @@ import click
 import numpy as np
 from timing import best_seconds
 
-from markeras.ct.learning.plan import SliceData, plan_slices
+from markeras.ct.learning.plan import plan_slices
+from markeras.ct.learning.settings import SliceData
 from markeras.ct.learning.tasks import RlArcnnTask
 from markeras.io.dicom_new import write_new_series
 from markeras.simulation.phantoms import FIELD_MM, pelvis

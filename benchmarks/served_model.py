@@ -1,5 +1,6 @@
 """The exported default model, through the session loader, against the library with XLA off and on."""
 
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
@@ -12,6 +13,7 @@ from timing import best_seconds
 import markeras
 from markeras.backend import without_xla
 from markeras.ct.correction import corrector
+from markeras.ct.correction.methods import build_method
 from markeras.networks.store import find_model, shipped_model
 from markeras.serving.export import export_models
 from markeras.simulation.phantoms import FIELD_MM, pelvis
@@ -33,10 +35,10 @@ def main(matrix, slices):
         "library": lambda: markeras.reduce(series, pixel_mm),
     }
     with_xla = best_seconds(runs)
-    inlined = tf.function(corrector._loaded("unet", find_model(shipped_model("unet"))), autograph=False)
-    with without_xla():
-        inlined(series[0], series[0] > 2500)
-    with patch.object(corrector, "_loaded", return_value=inlined):
+    model = find_model(shipped_model("unet"))
+    method = build_method("unet", model.load(), model.settings)
+    parts = {part: tf.function(without_xla()(getattr(method, part)), autograph=False) for part in ("finish", "preview")}
+    with patch.object(corrector, "loaded_method", return_value=replace(method, **parts)):
         plain = best_seconds(runs)
     for name, seconds in (("off", plain), ("on", with_xla)):
         served, library = (seconds[run] / slices * 1e3 for run in runs)

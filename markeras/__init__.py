@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from markeras.simulation.insertion import add_metal
     from markeras.tomography.cone_geometry import ConeGeometry
 else:
+    import_module("markeras.backend")  # so that TensorFlow loads quietly
     # Public names load on first use, so that `markeras --help` imports neither NumPy nor Keras.
     _HOMES = {
         "errors": ("InputError",),

@@ -11,7 +11,7 @@ from markeras.carm.learning.task import SegmentationTask
 from markeras.ct.learning.tasks import GuidedUnetTask, RlArcnnTask
 from markeras.errors import InputError
 from markeras.io.paths import existing
-from markeras.networks.store import MODEL_NAME
+from markeras.networks.store import MODEL_NAME, named_model
 from markeras.training import loop
 from markeras.training.recipe import Recipe, parse_data, parse_recipe
 from markeras.training.records.manifest import Manifest
@@ -121,7 +121,9 @@ def _task_and_data(recipe: Path | str | None, settings: Mapping[str, Any], kind:
     read = read_recipe(recipe, settings)
     if kind not in (None, read.task.kind):
         raise InputError(f"{recipe}: does not train on {kind}")
-    return read.task, read.data
+    # The examples must suit the network that the recipe will train, which a model that is not made yet cannot say.
+    ready = read.training.start_from and named_model(read.training.start_from).exists()
+    return (read.with_start() if ready else read).task, read.data
 
 
 def read_examples(shards: Path | str, split: str = "train") -> Iterator[dict[str, np.ndarray]]:

@@ -19,7 +19,10 @@ validation = 0.3
 implants = ["hip", "hips"]
 prior_from = ""
 """
-TINY_NETWORKS = {"unet": "widths = [8, 8, 8, 8]\nblocks = [1, 0, 0, 0]", "rl-arcnn": "depth = 3\nfilters = 8"}
+TINY_NETWORKS = {
+    "unet": "series = true\nwidths = [8, 8, 8, 8]\nblocks = [1, 0, 0, 0]",
+    "rl-arcnn": "depth = 3\nfilters = 8",
+}
 
 
 @pytest.fixture(scope="session")
@@ -60,3 +63,23 @@ def shards(tmp_path_factory, clean_patients, run_command, write_recipe):
     folder = tmp_path_factory.mktemp("shards")
     run_command("build-tfrecords", "slices", clean_patients, folder / "records", "--recipe", write_recipe(folder))
     return folder / "records"
+
+
+@pytest.fixture(scope="session")
+def series_model(tmp_path_factory):
+    """A tiny U-Net for series with random weights, which takes whatever is bright for metal."""
+    import keras
+
+    from markeras.ct.learning.tasks import GuidedUnetTask
+    from markeras.networks.store import save_model
+    from markeras.settings import as_table
+
+    keras.utils.set_random_seed(0)
+    task, path = (
+        GuidedUnetTask((8, 8, 8, 8), (0, 0, 0, 0), series=True),
+        tmp_path_factory.mktemp("series") / "model.keras",
+    )
+    network = task.build()
+    network.layers[-2].bias.assign(np.tile([0, 0, 0, 0, 0, 0, 0, 3, 0, 0], 4))
+    save_model(network, path, "unet", as_table(task))
+    return path

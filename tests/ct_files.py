@@ -3,7 +3,6 @@
 import re
 import shutil
 import subprocess
-from types import SimpleNamespace
 
 import imagecodecs
 import numpy as np
@@ -12,6 +11,7 @@ import pytest
 from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.pixels import get_encoder
 
+from markeras.ct.correction.corrector import Corrected, Corrector
 from markeras.ct.files.series import only_series
 from markeras.ct.reduce_files import reduce_files
 from markeras.io.dicom_new import write_new_series
@@ -53,18 +53,17 @@ def body(slices=4, metal=(1,), shape=(48, 48)):
     return hu.astype(np.float32)
 
 
-class FakeCorrector:
-    """Adds `shift_hu` to all but metal and padding, and keeps what it was given."""
+class FakeCorrector(Corrector):
+    """Adds `shift_hu` to all but the first guess at the metal, and keeps the slices that it was given."""
 
-    method, weights_sha256, batch_size = "unet", "ab" * 32, 3
+    method, weights_sha256, previews, windmill_mm = "unet", "ab" * 32, 0, 10
 
     def __init__(self, shift_hu=SHIFT_HU):
         self.shift_hu, self.calls = shift_hu, []
 
-    def correct(self, hu, pixel_mm, *, padding, nearby_metal):
-        self.calls.append(SimpleNamespace(hu=hu, pixel_mm=pixel_mm, padding=padding, nearby_metal=nearby_metal))
-        metal = (hu >= 2500) & ~padding
-        return SimpleNamespace(hu=np.where(metal | padding, hu, hu + np.float32(self.shift_hu)), metal=metal)
+    def finish(self, one):
+        self.calls.append(one)
+        return Corrected(np.where(one.guess, one.read(), one.read() + np.float32(self.shift_hu)), one.guess)
 
 
 def corrected(hu):

@@ -20,7 +20,6 @@ INNER = (
     "tomography.projectors.fbp",
     "tomography.projectors.project",
 )
-UNDOCUMENTED = ("add_metal", "simulation.phantoms.pelvis", "simulation.scanner.Scanner")
 # The folders that an example may take as given, and the fixtures that make them.
 FOLDERS = {"clean": "clean_patients", "records": "shards"}
 
@@ -31,12 +30,11 @@ def public():
         thing = pkgutil.resolve_name(f"markeras.{name}")
         if inspect.isclass(thing) and issubclass(thing, Exception):
             continue
-        marks = [pytest.mark.xfail(reason="not documented yet", strict=True)] if name in UNDOCUMENTED else []
-        yield pytest.param(thing, id=name, marks=marks)
+        yield pytest.param(thing, id=name)
         for member in vars(thing) if inspect.isclass(thing) else ():
             method = getattr(thing, member)
             if not member.startswith("_") and (inspect.isfunction(method) or inspect.ismethod(method)):
-                yield pytest.param(method, id=f"{name}.{member}", marks=marks)
+                yield pytest.param(method, id=f"{name}.{member}")
 
 
 def documented_parameters(thing):

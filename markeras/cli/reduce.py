@@ -55,8 +55,8 @@ def reduce(source: Path, out: Path, method: str, model: Path | None, allow_corre
     OUT gets a new series for each, and a report. Running again finishes an interrupted job.
     The exit status is 3 if some CT was left out, and 1 if all of it was.
     """
-    from markeras.ct.correction.corrector import Corrector
-    from markeras.ct.reduce_files import Written, reduce_files
+    from markeras.ct.reduce_files import Written
+    from markeras.ct.series_api import reduce_folder
 
     def say(event: Written | str) -> None:
         if isinstance(event, str):
@@ -74,9 +74,8 @@ def reduce(source: Path, out: Path, method: str, model: Path | None, allow_corre
             click.echo(printable(f"{event.path}: slices are missing {', '.join(gaps[:_GAPS_SHOWN])}{more}"), err=True)
 
     ignore_header_faults()
-    corrector = Corrector(method, model)
-    result = reduce_files(
-        source, out, corrector, allow_corrected=allow_corrected, save_mask=save_mask, progress=True, notify=say
+    result = reduce_folder(
+        source, out, method=method, model=model, allow_corrected=allow_corrected, save_mask=save_mask, notify=say
     )
     if result.not_ct:
         click.echo(f"Other files passed over: {len(result.not_ct)}, listed in the report")

@@ -25,32 +25,37 @@ def demo(out: Path) -> None:
 @click.argument("source", metavar="IN", type=_EXISTING)
 @click.argument("out", type=_FOLDER)
 @click.option("--implant", help="A kind, such as tandem, ovoids, ring, needles or hips.  [default: ovoids]")
-@click.option("--length-mm", type=click.FloatRange(0), default=30.0, help="How far the kind's section runs.")
-@click.option("--mask", type=_EXISTING, help="Your own implant: NIfTI, or TIFF or .npy with a page for each slice.")
+@click.option(
+    "--at",
+    "at_mm",
+    type=(float, float, float),
+    metavar="X Y Z",
+    help="Where the kind goes, in mm in DICOM's patient coordinates.  [default: a likely site in the middle slice]",
+)
+@click.option("--length-mm", type=click.FloatRange(0), help="Cut the kind to this length about its site.")
+@click.option(
+    "--mask",
+    type=_EXISTING,
+    help="Your own implant, as shares from 0 to 1: NIfTI, or TIFF or .npy with a page a slice.",
+)
 @click.option("--material", help="The mask's metal.  [default: steel]")
 @click.option("--kvp", type=int, default=120)
 @click.option("--photons", type=click.FloatRange(1e3, 1e12), default=1e6, help="In each ray through air.")
+@click.option("--extended", is_flag=True, help="Do not clip the scan at 3071 HU.")
 @click.option("--seed", type=click.IntRange(0), default=0)
 def simulate_series(
-    source: Path,
-    out: Path,
-    implant: str | None,
-    length_mm: float,
-    mask: Path | None,
-    material: str | None,
-    kvp: int,
-    photons: float,
-    seed: int,
+    source: Path, out: Path, implant: str | None, mask: Path | None, material: str | None, **options: Any
 ) -> None:
     """Add metal and its artifacts to the clean series IN. OUT gets that series, and a reference without the metal."""
     if implant and mask:
         raise click.UsageError("give --implant or --mask, not both")
     if material and not mask:
         raise click.UsageError("--material needs --mask: each kind of implant has its own metals")
+    if mask and options["at_mm"]:
+        raise click.UsageError("--at places a kind of implant; a --mask is already in its place")
     from markeras.ct import simulate_series as job
-    from markeras.simulation.scanner import Scanner
 
-    scanner, what = Scanner(kvp=kvp, photons=photons), mask or implant or "ovoids"
-    options: dict[str, Any] = {"material": material or "steel", "length_mm": length_mm, "seed": seed}
-    metal, reference = job.simulate_series(source, out, what, scanner=scanner, **options)
+    metal, reference = job.simulate_series(
+        source, out, mask or implant or "ovoids", material=material or "steel", **options
+    )
     click.echo(f"With metal: {metal}\nReference: {reference}")

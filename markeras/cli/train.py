@@ -23,3 +23,6 @@ def train(recipe: str, data: Path, run: Path, settings: dict[str, Any]) -> None:
 
     trained = learning.train(recipe, data, run, settings=settings)
     click.echo(f"Trained for {trained.steps} steps. The best model is {trained.model}")
+    first, *later = trained.history
+    if first["step"] == 0 and all(row["validation_loss"] > first["validation_loss"] for row in later):
+        click.echo("It is the model that the run began with: training did not lower the validation loss.")

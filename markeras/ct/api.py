@@ -8,11 +8,9 @@ from numpy.typing import ArrayLike
 from tqdm import tqdm
 
 from markeras.ct.correction.corrector import Correction, Corrector
-from markeras.ct.files.slices import ArraySlice, check_grid
-from markeras.ct.streaming import corrected_slices
+from markeras.ct.files.slices import check_grid
+from markeras.ct.streaming import FAR_APART_MM, corrected_arrays
 from markeras.errors import InputError
-
-_FAR_APART_MM = 1e3
 
 
 def reduce(
@@ -20,6 +18,7 @@ def reduce(
     pixel_mm: float | Sequence[float],
     *,
     slice_mm: float | None = None,
+    positions_mm: ArrayLike | None = None,
     method: str = "unet",
     model: Path | str | None = None,
 ) -> np.ndarray:
@@ -32,7 +31,10 @@ def reduce(
     pixel_mm : float or pair of float
         One size, or the spacing of the rows and of the columns.
     slice_mm : float, optional
-        The distance between slices. With it, those just past an implant's end are corrected too.
+        The distance between slices. With it, each slice is corrected with the help of those around it, and those just
+        past an implant's end are corrected too. Without it or `positions_mm`, the slices are independent.
+    positions_mm : array_like, optional
+        Each slice's position, rising, for a series with gaps or uneven spacing. It takes the place of `slice_mm`.
     method : {"unet", "rl-arcnn", "nmar", "li"}, optional
         One of two networks, or of two classical methods.
     model : str or Path, optional
@@ -51,7 +53,7 @@ def reduce(
     >>> corrected.shape, np.array_equal(corrected, scan.artifact)
     ((64, 64), False)
     """
-    return reduce_with_mask(hu, pixel_mm, slice_mm=slice_mm, method=method, model=model).hu
+    return reduce_with_mask(hu, pixel_mm, slice_mm=slice_mm, positions_mm=positions_mm, method=method, model=model).hu
 
 
 def reduce_with_mask(
@@ -59,6 +61,7 @@ def reduce_with_mask(
     pixel_mm: float | Sequence[float],
     *,
     slice_mm: float | None = None,
+    positions_mm: ArrayLike | None = None,
     method: str = "unet",
     model: Path | str | None = None,
 ) -> Correction:
@@ -71,7 +74,10 @@ def reduce_with_mask(
     pixel_mm : float or pair of float
         One size, or the spacing of the rows and of the columns.
     slice_mm : float, optional
-        The distance between slices. With it, those just past an implant's end are corrected too.
+        The distance between slices. With it, each slice is corrected with the help of those around it, and those just
+        past an implant's end are corrected too. Without it or `positions_mm`, the slices are independent.
+    positions_mm : array_like, optional
+        Each slice's position, rising, for a series with gaps or uneven spacing. It takes the place of `slice_mm`.
     method : {"unet", "rl-arcnn", "nmar", "li"}, optional
         One of two networks, or of two classical methods.
     model : str or Path, optional
@@ -91,12 +97,15 @@ def reduce_with_mask(
     (True, True)
     """
     given, spacing_mm = checked_slices(hu, pixel_mm, slice_mm)
-    corrector = Corrector(method, model)
     stack = given.reshape(-1, *given.shape[-2:])
-    slices = [ArraySlice.of(one, spacing_mm, index * (slice_mm or _FAR_APART_MM)) for index, one in enumerate(stack)]
+    if positions_mm is None:
+        positions_mm = np.arange(len(stack)) * (slice_mm or FAR_APART_MM)
+    positions = np.asarray(positions_mm, float)
+    if positions.shape != (len(stack),) or not (np.isfinite(positions).all() and (np.diff(positions) > 0).all()):
+        raise InputError(f"positions_mm must hold one rising position for each of the {len(stack)} slices")
     found = np.zeros(stack.shape, bool)
-    outcomes = corrected_slices(slices, corrector)
-    for outcome in tqdm(outcomes, "Correcting", len(slices), unit="slice", leave=False, delay=2, disable=None):
+    outcomes = corrected_arrays(stack, spacing_mm, positions, Corrector(method, model))
+    for outcome in tqdm(outcomes, "Correcting", len(stack), unit="slice", leave=False, delay=2, disable=None):
         if outcome.metal is not None:
             stack[outcome.index], found[outcome.index] = outcome.after.values, outcome.metal
     return Correction(stack.reshape(given.shape), found.reshape(given.shape))

@@ -5,114 +5,73 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cache
 from typing import TypeVar
 
 import numpy as np
 
 from markeras.constants import METAL_HU
 from markeras.ct.correction import screen
-from markeras.ct.correction.corrector import Corrector
-from markeras.ct.files.slices import CtSlice, StoredSlice
+from markeras.ct.correction.corrector import Corrected, Corrector
+from markeras.ct.correction.passes import Work
+from markeras.ct.files.slices import ArraySlice, CtSlice, StoredSlice
 from markeras.errors import InputError
+
+_AHEAD = 8
+# Slices this far apart know nothing of one another. The phases of one file are laid so, end to end.
+FAR_APART_MM = 1e6
 
 _Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """One slice, before and after. `metal` is None where the corrector was not needed."""
+    """One slice, before and after. `metal` is None where the corrector was not needed. `Corrected` has the rest."""
 
     index: int
     before: StoredSlice
     after: StoredSlice
     metal: np.ndarray | None = None
-
-
-@dataclass
-class _Screened:
-    index: int
-    where: CtSlice
-    image: StoredSlice
-    metal: np.ndarray | None
-    nearby_metal: np.ndarray | None = None
+    share: np.ndarray | None = None
+    error_hu: np.ndarray | None = None
 
 
 def corrected_slices(slices: Sequence[CtSlice], corrector: Corrector) -> Generator[Outcome, None, None]:
-    """Every slice of a series once, not in order. The corrector sees only those with metal or near it."""
-    depth = corrector.batch_size
-    with closing(_ahead(_with_neighbours(map(_screen, range(len(slices)), slices)), depth)) as read:
-        yield from _ahead(_in_batches(read, corrector), depth)
+    """Every slice of a series, in order. Padding, and slices with nothing to correct, come back unchanged."""
+    with closing(_ahead(map(_screen, slices), _AHEAD)) as read:
+        outcomes = (_outcome(index, slices[index], *pair) for index, pair in enumerate(corrector.correct(read)))
+        yield from _ahead(outcomes, _AHEAD)
 
 
-def _screen(index: int, where: CtSlice) -> _Screened:
+def corrected_arrays(
+    hu: Iterable[np.ndarray], pixel_mm: tuple[float, float], positions_mm: Iterable[float], corrector: Corrector
+) -> Generator[Outcome, None, None]:
+    slices = [ArraySlice.of(one, pixel_mm, float(position)) for one, position in zip(hu, positions_mm, strict=True)]
+    return corrected_slices(slices, corrector)
+
+
+def _screen(where: CtSlice) -> Work:
     image = where.load()
-    if image.peak_hu() < METAL_HU:
-        return _Screened(index, where, image, None)
-    metal = screen.metal_mask(image.pixels().padding_as_air(), where.pixel_mm)
-    return _Screened(index, where, image, metal if metal.any() else None)
+    pixels = cache(image.pixels)
+
+    def read() -> np.ndarray:
+        return pixels().padding_as_air()
+
+    guess = screen.metal_mask(read(), where.pixel_mm) if image.peak_hu() >= METAL_HU else None
+    guess = guess if guess is not None and guess.any() else None
+    position_mm = where.position_mm + where.phase * FAR_APART_MM
+    return Work(position_mm, sum(where.pixel_mm) / 2, read, guess, source=(image, pixels))
 
 
-def _with_neighbours(slices: Iterable[_Screened]) -> Iterator[_Screened]:
-    """Hold each slice back until every slice within reach of it has been screened."""
-    waiting: deque[_Screened] = deque()
-    with_metal: deque[_Screened] = deque()
-
-    def in_reach(earlier: _Screened, later: _Screened) -> bool:
-        # With a margin, because `screen.neighbours` has the last word.
-        distance_mm = later.where.position_mm - earlier.where.position_mm
-        return earlier.where.phase == later.where.phase and distance_mm <= screen.REACH_MM + 0.5
-
-    def release() -> _Screened:
-        one = waiting.popleft()
-        while with_metal and with_metal[0].index < one.index and not in_reach(with_metal[0], one):
-            with_metal.popleft()
-        if one.metal is None and with_metal:
-            around = [one, *with_metal]
-            near = screen.neighbours(np.arange(len(around)) > 0, np.array([s.where.position_mm for s in around]))[0]
-            if len(near):
-                one.nearby_metal = np.any(np.array([around[index].metal for index in near]), axis=0)
-        return one
-
-    for one in slices:
-        while waiting and not in_reach(waiting[0], one):
-            yield release()
-        waiting.append(one)
-        if one.metal is not None:
-            with_metal.append(one)
-    while waiting:
-        yield release()
-
-
-def _in_batches(slices: Iterable[_Screened], corrector: Corrector) -> Iterator[Outcome]:
-    batch: list[_Screened] = []
-    for one in slices:
-        if one.metal is None and one.nearby_metal is None:
-            yield Outcome(one.index, one.image, one.image)
-            continue
-        batch.append(one)
-        if len(batch) == corrector.batch_size:
-            yield from _correct(batch, corrector)
-            batch = []
-    if batch:
-        yield from _correct(batch, corrector)
-
-
-def _correct(batch: list[_Screened], corrector: Corrector) -> list[Outcome]:
-    where, pixels = batch[0].where, [one.image.pixels() for one in batch]
-    nothing = np.zeros(where.shape, bool)
+def _outcome(index: int, where: CtSlice, one: Work, corrected: Corrected | None) -> Outcome:
+    image, pixels = one.source
+    if corrected is None:
+        return Outcome(index, image, image)
     try:
-        correction = corrector.correct(
-            np.stack([one.hu for one in pixels]),
-            where.pixel_mm,
-            padding=np.stack([one.padding for one in pixels]),
-            nearby_metal=np.stack([nothing if one.nearby_metal is None else one.nearby_metal for one in batch]),
-        )
-        return [
-            Outcome(one.index, one.image, one.image.with_hu(hu), metal)
-            for one, hu, metal in zip(batch, correction.hu, correction.metal, strict=True)
-        ]
+        after = image.with_hu(np.where(pixels().padding, pixels().hu, corrected.hu))
     except InputError as error:
         raise InputError(f"{where.path}: {error}") from error
+    return Outcome(index, image, after, *corrected[1:])
 
 
 def _ahead(items: Iterator[_Item], depth: int) -> Generator[_Item, None, None]:

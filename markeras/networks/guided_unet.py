@@ -1,28 +1,60 @@
-"""The default network: a residual U-Net that blends a slice with its LI and NMAR corrections, pixel by pixel.
+"""The default network: a residual U-Net that blends a slice with its guides and its neighbours, pixel by pixel.
 
-It works from half resolution down. Its input and output scalings are part of the model format.
+It works from half resolution down. Its input and output scalings are part of the model format. A network for single
+slices, as release 0.2.0 made them, has only the first of the features and of the maps.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import keras
 import numpy as np
 from keras import layers, ops
 
 from markeras.backend import Tensor
-from markeras.constants import AIR_HU
+from markeras.constants import AIR_HU, HU_RANGE
 
 LEVELS = 4
 SIZE_MULTIPLE = 2**LEVELS
-_FEATURES = 8
-_MAPS = 5
-# The output that `decode` takes to the prior as it is, and to no implant.
-PLAIN_PRIOR = np.tile(np.array([-20, -20, 20, 0, -10], np.float32), 4)
+_FEATURES = {False: 8, True: 18}
+# The maps that `decode` takes to the prior as it is, to no metal, and to an error of a few HU.
+_PLAIN = (-20, -20, 20, 0, -10, -20, -20, -10, -10, -1.5)
+_MAPS = {False: 5, True: len(_PLAIN)}
 
 
-def build_guided_unet(widths: Sequence[int], blocks: Sequence[int]) -> keras.Model:
+class Inputs(NamedTuple):
+    """Images of one shape: a slice, and all that is known of it. Errors are expected ones, in HU."""
+
+    artifact: Tensor  # HU, on the scanner's own scale
+    li: Tensor  # HU without the metal: by LI, or by NMAR from the slice as it was clipped
+    nmar: Tensor
+    prior: Tensor
+    metal: Tensor  # 1 in the pixels whose rays were replaced
+    shadow: Tensor  # the share of the rays through each pixel that were replaced
+    prior_error: Tensor  # 0 for a prior from thresholds
+    below: Tensor  # the tissue of the slices towards the feet
+    below_error: Tensor
+    below_mm: Tensor  # how far away they are, or 0 if there are none
+    above: Tensor
+    above_error: Tensor
+    above_mm: Tensor
+    nearby_metal: Tensor  # the probability of metal in those slices, fading with their distance
+    pixel_mm: Tensor
+
+
+class Outputs(NamedTuple):
+    """The tissue's HU, under the metal too, three log odds, and the logarithm of the tissue's expected error."""
+
+    tissue: Tensor
+    solid: Tensor  # that the pixel's brightness is real: metal and its bloom, enamel or contrast, and no streak
+    metal: Tensor  # that it holds any metal
+    share: Tensor  # of it that is metal
+    log_error: Tensor
+
+
+def build_guided_unet(widths: Sequence[int], blocks: Sequence[int], *, series: bool) -> keras.Model:
     """`blocks` counts each level's residual blocks, on the way down and again on the way up."""
-    features = keras.Input((None, None, _FEATURES))
+    features = keras.Input((None, None, _FEATURES[series]))
     x = layers.Conv2D(widths[0], 4, 2, "same")(features)
     skips = []
     for level, (width, count) in enumerate(zip(widths, blocks, strict=True)):
@@ -31,41 +63,70 @@ def build_guided_unet(widths: Sequence[int], blocks: Sequence[int]) -> keras.Mod
     x = _residual_blocks(skips.pop(), blocks[-1])
     for skip, count in zip(skips[::-1], blocks[-2::-1], strict=True):
         x = _residual_blocks(layers.Add()([skip, layers.Conv2DTranspose(skip.shape[-1], 2, 2)(x)]), count)
-    maps = layers.Conv2D(4 * _MAPS, 3, padding="same")(x)
+    maps = layers.Conv2D(4 * _MAPS[series], 3, padding="same")(x)
     return keras.Model(features, layers.Activation("linear", dtype="float32")(maps), name="guided_unet")
 
 
-def encode(artifact: Tensor, li: Tensor, nmar: Tensor, prior: Tensor, metal: Tensor, shadow: Tensor) -> Tensor:
-    """The network's input, for batches of images."""
-    return ops.stack(
-        [
-            _compress(nmar, 200) / 2,
-            _compress(artifact - nmar, 40) / 3,
-            _compress(li - nmar, 30) / 2,
-            _compress(prior - nmar, 30) / 2,
-            artifact / 1500,
-            ops.cast(artifact <= AIR_HU, "float32") / 2,
-            metal,
-            2 * ops.sqrt(shadow) - 0.5,
-        ],
-        -1,
-    )
+def sees_series(network: keras.Model) -> bool:
+    return network.input_shape[-1] == _FEATURES[True]
 
 
-def decode(maps: Tensor, artifact: Tensor, li: Tensor, nmar: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
-    """The tissue's HU, under the metal too, and the log odds that each pixel belongs to the implant."""
-    batch, rows, columns = ops.shape(artifact)
-    phases = ops.reshape(maps, (batch, rows // 2, columns // 2, 2, 2, _MAPS))
-    full = ops.reshape(ops.transpose(phases, (5, 0, 1, 3, 2, 4)), (_MAPS, batch, rows, columns))
-    *logits, residual, implant = ops.unstack(full, _MAPS)
-    odds = [ops.exp(ops.clip(logit - 1, -20.0, 20.0)) for logit in logits]
-    blend = sum(weight * (image - nmar) for weight, image in zip(odds, (artifact, li, prior), strict=True))
-    return nmar + blend / (1 + sum(odds)) + 50 * residual, 2 * implant - 6
+def plain_maps(*, series: bool) -> np.ndarray:
+    return np.tile(np.array(_PLAIN[: _MAPS[series]], np.float32), 4)
 
 
-def with_implant(tissue: Tensor, artifact: Tensor, implant: Tensor) -> Tensor:
-    """The tissue, brightened to the input by each pixel's share `implant`, so that the metal keeps its bloom."""
-    return tissue + implant * ops.relu(artifact - tissue)
+def encode(given: Inputs, *, series: bool) -> Tensor:
+    """The network's input."""
+    artifact, nmar = ops.clip(given.artifact, *HU_RANGE), given.nmar
+    features = [
+        _compress(nmar, 200) / 2,
+        _compress(artifact - nmar, 40) / 3,
+        _compress(given.li - nmar, 30) / 2,
+        _compress(given.prior - nmar, 30) / 2,
+        artifact / 1500,
+        ops.cast(artifact <= AIR_HU, "float32") / 2,
+        given.metal,
+        2 * ops.sqrt(given.shadow) - 0.5,
+    ]
+    if series:
+        features += [
+            ops.sqrt(ops.relu(given.artifact / HU_RANGE[1] - 1)),
+            _compress(given.prior_error, 20) / 2,
+            given.nearby_metal,
+            ops.log(given.pixel_mm),
+        ]
+        for tissue, error, distance_mm in _sides(given):
+            side = (_compress(tissue - given.prior, 30) / 2, _compress(error, 20) / 2, 3 / (2 + distance_mm))
+            features += [ops.where(distance_mm > 0, feature, 0.0) for feature in side]
+    return ops.stack(features, -1)
+
+
+def decode(maps: Tensor, given: Inputs) -> Outputs:
+    """For a batch. A network for single slices knows no more of the metal than that it is solid, and no error."""
+    batch, rows, columns = ops.shape(given.nmar)
+    count = maps.shape[-1] // 4
+    phases = ops.reshape(maps, (batch, rows // 2, columns // 2, 2, 2, count))
+    full = ops.unstack(ops.reshape(ops.transpose(phases, (5, 0, 1, 3, 2, 4)), (count, batch, rows, columns)), count)
+    images = [ops.clip(given.artifact, *HU_RANGE), given.li, given.prior]
+    odds = [ops.exp(ops.clip(logit - 1, -20.0, 20.0)) for logit in full[:3]]
+    solid = 2 * full[4] - 6
+    rest = [solid, solid, ops.zeros_like(solid)]
+    if count == _MAPS[True]:
+        for logit, (tissue, _, distance_mm) in zip(full[5:7], _sides(given), strict=True):
+            images.append(tissue)
+            odds.append(ops.where(distance_mm > 0, ops.exp(ops.clip(logit - 2, -20.0, 20.0)), 0.0))
+        rest = [2 * full[7] - 6, 2 * full[8] - 6, ops.clip(full[9] + 3, 0.0, 7.5)]
+    blend = sum(weight * (image - given.nmar) for weight, image in zip(odds, images, strict=True))
+    return Outputs(given.nmar + blend / (1 + sum(odds)) + 50 * full[3], solid, *rest)
+
+
+def with_solids(tissue: Tensor, artifact: Tensor, solid: Tensor) -> Tensor:
+    """The tissue, brightened to the input by each pixel's probability `solid`, so that the metal keeps its bloom."""
+    return tissue + solid * ops.relu(ops.minimum(artifact, HU_RANGE[1]) - tissue)
+
+
+def _sides(given: Inputs) -> tuple[tuple[Tensor, Tensor, Tensor], ...]:
+    return (given.below, given.below_error, given.below_mm), (given.above, given.above_error, given.above_mm)
 
 
 def _compress(hu: Tensor, knee_hu: float) -> Tensor:

@@ -1,4 +1,4 @@
-"""Model files: a `.keras` archive with one more member, which holds the format's version and the model's task.
+"""Model files: a `.keras` archive with one more member, which holds the format's version, the task and the recipe.
 
 Finding and checking a file imports no Keras, so that a job can refuse a bad model, or name a good one, at once.
 """
@@ -16,7 +16,7 @@ from markeras.io.atomic import whole_file
 if TYPE_CHECKING:
     import keras
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MODEL_NAME = "model.keras"
 SHIPPED = Path(__file__).parent / "weights"
 _MEMBER = "markeras.json"
@@ -28,6 +28,7 @@ class ModelFile:
     task: str
     settings: dict[str, Any] = field(compare=False)
     sha256: str
+    recipe: dict[str, Any] | None = field(default=None, compare=False)  # all of the one that made it
 
     def load(self) -> "keras.Model":
         import keras
@@ -52,10 +53,12 @@ def find_model(model: Path | str, task: str | None = None) -> ModelFile:
         raise InputError(f"{path}: not a model that `markeras train` wrote") from error
     if damaged:
         raise InputError(f"{path}: the file is damaged")
-    check_version("model", about.get("version"), FORMAT_VERSION, path)
+    version = check_version("model", about.get("version"), FORMAT_VERSION, path)
     if task not in (None, about["task"]):
         raise InputError(f"{path}: expected a model for {task}; this one is for {about['task']}")
-    return ModelFile(path, about["task"], about["settings"], hashlib.sha256(path.read_bytes()).hexdigest())
+    # Until version 2, every U-Net saw single slices.
+    settings = about["settings"] | ({"series": False} if about["task"] == "unet" and version < 2 else {})
+    return ModelFile(path, about["task"], settings, hashlib.sha256(path.read_bytes()).hexdigest(), about.get("recipe"))
 
 
 def shipped_model(name: str) -> Path:
@@ -67,9 +70,12 @@ def named_model(name: str) -> Path:
     return shipped_model(name) if shipped_model(name).is_file() else Path(name)
 
 
-def save_model(network: "keras.Model", path: Path, task: str, settings: dict[str, Any]) -> None:
+def save_model(
+    network: "keras.Model", path: Path, task: str, settings: dict[str, Any], recipe: dict[str, Any] | None = None
+) -> None:
     """Write a network, made of Keras's own layers and ops only, whole or not at all."""
     with whole_file(path) as partial:
         network.save(partial)
         with zipfile.ZipFile(partial, "a") as archive:
-            archive.writestr(_MEMBER, json.dumps({"version": FORMAT_VERSION, "task": task, "settings": settings}))
+            about = {"version": FORMAT_VERSION, "task": task, "settings": settings, "recipe": recipe}
+            archive.writestr(_MEMBER, json.dumps(about))

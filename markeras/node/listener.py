@@ -14,6 +14,7 @@ import numpy as np
 from markeras.constants import AIR_HU
 from markeras.ct.correction.corrector import Corrector
 from markeras.ct.reduce_files import reduce_files
+from markeras.ct.streaming import corrected_arrays
 from markeras.errors import InputError
 from markeras.io.atomic import claimed, flush_to_disk
 from markeras.node import receiving
@@ -77,7 +78,7 @@ class Node:
         """Load the weights now: the first series then waits for nothing, and they are the ones that were pinned."""
         hu = np.full((1, 512, 512), AIR_HU, np.float32)
         hu[:, 128:384, 96:416], hu[:, 250:260, 250:260] = 0, 3071
-        self.corrector.correct(hu, (1.0, 1.0))
+        list(corrected_arrays(hu, (1.0, 1.0), [0], self.corrector))
 
     def work(self, stop: threading.Event) -> None:
         while not stop.wait(_POLL_SECONDS):

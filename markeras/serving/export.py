@@ -51,6 +51,9 @@ def _write(signature: Signature, folder: Path) -> None:
         function = tf.function(signature.function, signature.specs, autograph=False)
         function.get_concrete_function()
         archive.add_endpoint("serving_default", function)
+        for name, other in signature.others.items():
+            other.get_concrete_function()
+            archive.add_endpoint(name, other)
         # Gradients are of no use to a server, and tracing them takes most of the time.
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         archive.write_out(str(folder), options, verbose=False)

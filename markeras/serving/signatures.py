@@ -1,24 +1,23 @@
 """What each served model computes. Every input's first axis counts independent items, so a server may split it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
-from keras import ops
 
 from markeras.backend import Tensor
 from markeras.carm.check.consistency import MAX_VIEWS, checked_masks
 from markeras.carm.detector.exposure import MIN_PIXELS
 from markeras.carm.segmentation.inference import metal_probability
-from markeras.constants import AIR_HU, METAL_HU
-from markeras.ct.correction.methods import slice_method
-from markeras.ct.correction.screen import metal_mask
-from markeras.ct.files.padding import evident_padding
+from markeras.ct.correction.corrector import Corrector
+from markeras.ct.correction.methods import build_method
 from markeras.ct.files.slices import MATRIX_LIMITS, PIXEL_MM_LIMITS
 from markeras.networks import segmenter
 from markeras.networks.store import ModelFile
+from markeras.serving.series_graph import series_graph, served_outputs
 from markeras.simulation.phantoms import FIELD_MM, pelvis
 from markeras.tomography.cone_geometry import ConeGeometry
 
@@ -32,6 +31,7 @@ class Signature:
     specs: list[tf.TensorSpec]
     warm_up: dict[str, np.ndarray]
     network: keras.Model | None = None
+    others: dict[str, Any] = field(default_factory=dict)  # traced functions, by the names of their signatures
 
 
 def signature_of(model: ModelFile) -> Signature:
@@ -39,38 +39,42 @@ def signature_of(model: ModelFile) -> Signature:
 
 
 def _reducing(model: ModelFile) -> Signature:
-    network = model.load()
-    method = slice_method(model.task, network, model.settings)
+    network, corrector = model.load(), Corrector(model.task, model.path)
+    correct = series_graph(build_method(model.task, network, model.settings), corrector)
 
-    def one(item: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
-        hu, pixel_mm = item
-        plain = {"corrected_hu": hu, "metal": tf.zeros_like(hu, tf.bool)}
-        return tf.cond(tf.reduce_max(hu) >= METAL_HU, lambda: bright(hu, pixel_mm), lambda: plain)
-
-    def bright(hu: Tensor, pixel_mm: Tensor) -> dict[str, Tensor]:
-        padding = evident_padding(hu, ops)
-        seen = tf.where(padding, AIR_HU, hu)
-        guess = metal_mask(seen, pixel_mm, ops)
-        corrected, metal = tf.cond(ops.any(guess), lambda: method(seen, guess), lambda: (seen, guess))
-        return {"corrected_hu": tf.where(padding, hu, corrected), "metal": metal}
-
-    def reduce(hu: Tensor, pixel_mm: Tensor) -> dict[str, Tensor]:
+    def reduce_series(hu: Tensor, pixel_mm: Tensor, positions_mm: Tensor) -> dict[str, Tensor]:
         checks = [
             _require(tf.math.is_finite(hu), "hu must be finite"),
             _require(
-                _within(tf.shape(hu)[1:], MATRIX_LIMITS), "hu must have {} to {} pixels a side".format(*MATRIX_LIMITS)
+                _within(tf.shape(hu)[2:], MATRIX_LIMITS), "hu must have {} to {} pixels a side".format(*MATRIX_LIMITS)
             ),
-            _require(tf.shape(pixel_mm)[0] == tf.shape(hu)[0], "pixel_mm needs one pair for each slice"),
+            _require(
+                tf.shape(pixel_mm)[0] == tf.shape(hu)[0], "pixel_mm needs one pair for each slice, or each series"
+            ),
             _require(_within(pixel_mm, PIXEL_MM_LIMITS), "pixel_mm must be from {} to {}".format(*PIXEL_MM_LIMITS)),
+            _require(tf.shape(positions_mm) == tf.shape(hu)[:2], "positions_mm needs one position for each slice"),
+            _require(tf.math.is_finite(positions_mm), "positions_mm must be finite"),
+            _require(positions_mm[:, 1:] > positions_mm[:, :-1], "positions_mm must rise from slice to slice"),
         ]
-        outputs = {"corrected_hu": tf.TensorSpec((None, None)), "metal": tf.TensorSpec((None, None), tf.bool)}
+        outputs = {name: tf.TensorSpec((None,) * 3, kind) for name, kind in served_outputs(corrector).items()}
         with tf.control_dependencies(checks):
-            return tf.map_fn(one, (hu, pixel_mm), fn_output_signature=outputs, parallel_iterations=2)
+            series = (hu, pixel_mm, positions_mm)
+            return tf.map_fn(lambda one: correct(*one), series, fn_output_signature=outputs, parallel_iterations=2)
+
+    pixel_spec = tf.TensorSpec((None, 2), name="pixel_mm")
+    series_specs = [tf.TensorSpec((None,) * 4, name="hu"), pixel_spec, tf.TensorSpec((None, None), name="positions_mm")]
+    # One function, so that the two signatures share one graph.
+    whole = tf.function(reduce_series, series_specs, autograph=False)
+
+    def reduce(hu: Tensor, pixel_mm: Tensor) -> dict[str, Tensor]:
+        outputs = whole(hu[:, None], pixel_mm, tf.zeros((tf.shape(hu)[0], 1)))
+        return {name: outputs[name][:, 0] for name in ("corrected_hu", "metal")}
 
     hu = pelvis(512)[None]
     hu[:, 250:258, 250:258] = 3071
-    specs = [tf.TensorSpec((None, None, None), name="hu"), tf.TensorSpec((None, 2), name="pixel_mm")]
-    return Signature(model.task, reduce, specs, {"hu": hu, "pixel_mm": np.full((1, 2), FIELD_MM / 512, "f")}, network)
+    specs = [tf.TensorSpec((None, None, None), name="hu"), pixel_spec]
+    request = {"hu": hu, "pixel_mm": np.full((1, 2), FIELD_MM / 512, "f")}
+    return Signature(model.task, reduce, specs, request, network, {"series": whole})
 
 
 def _segmenting(model: ModelFile) -> Signature:

@@ -4,159 +4,135 @@ Adding that to a real slice keeps the slice's own sharpness and noise. Rays that
 only a window of the detector is simulated in each view.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
+from itertools import islice
 
 import numpy as np
 from numpy.random import Generator
-from scipy import ndimage
 from skimage.measure import block_reduce
 
-from markeras.simulation.materials import water_and_bone
-from markeras.simulation.scanner import Scanner
+from markeras.simulation import detector
+from markeras.simulation.materials import attenuation_per_mm, water_and_bone
+from markeras.simulation.scanner import Scanner, kernel
 from markeras.simulation.scene import Scene
+from markeras.simulation.sections import SUBRAYS, Section, chords_mm
 from markeras.tomography.beam import Beam
-from markeras.tomography.projectors import fbp, project
+from markeras.tomography.projectors import LANES, fbp, project
 
-_SUBRAYS = 2
 # The body only hardens and dims the beam, for which a coarse projection is enough.
 _BODY_STEP = 4
-_MARGIN_CHANNELS = 5
-_HARMONICS = 16
-_LEAST_LEFT = 0.1
+_MARGIN_CHANNELS = 4
 
 
-def add_artifacts(
-    scenes: Sequence[Scene], scanners: Sequence[Scanner], beam: Beam, rngs: Sequence[Generator]
-) -> np.ndarray:
-    """The scenes, all of one shape and pixel size, as their scanners show them: HU [scenes, rows, columns]."""
-    clean, pixel_mm = np.stack([scene.clean for scene in scenes]), scenes[0].pixel_mm
-    bodies = _body_paths_mm(clean, beam, pixel_mm)
-    change_mm = np.stack([scan_change_mm(*each, beam) for each in zip(scenes, bodies, scanners, rngs, strict=True)])
-
-    def kernels(per_mm: np.ndarray) -> np.ndarray:
-        return np.stack([scanner.kernel(per_mm) for scanner in scanners])[:, None]
-
-    hu = clean + 1000 * fbp(change_mm, beam, clean.shape[1:], pixel_mm, window=kernels)
-    return np.stack([np.clip(image, *scanner.hu_range) for image, scanner in zip(hu, scanners, strict=True)], dtype="f")
-
-
-def scan_change_mm(scene: Scene, body_mm: np.ndarray, scanner: Scanner, rng: Generator, beam: Beam) -> np.ndarray:
-    """What the metal adds to the water-corrected sinogram, in mm of water."""
-    change_mm = np.zeros((beam.views, beam.channels), np.float32)
-    outlines = [outline for layer in scene.layers for outlines in layer.values() for outline in outlines]
-    if not outlines:
-        return change_mm
-    hull = beam.channel_of(*np.vstack([outline[::3] for outline in outlines]).T)
-    first = np.floor(hull.min(1)).astype(int)[:, None] - _MARGIN_CHANNELS
-    width = int(np.ptp(hull, axis=1).max()) + 2 * _MARGIN_CHANNELS + 2
-    view, channel = np.broadcast_arrays(np.arange(beam.views)[:, None], first + np.arange(width))
-    on_detector = np.clip(channel, 0, beam.channels - 1)
-    spectrum = scanner.spectrum
-    coarse = (view // _BODY_STEP, on_detector // _BODY_STEP)
-    water_mm, bone_mm = body_mm[0][coarse], body_mm[1][coarse]
-    primary = spectrum.transmission({"water": body_mm[0], "bone": body_mm[1]})[coarse]
-    slant = np.hypot(1, beam.positions_mm / beam.source_mm).astype(np.float32)[on_detector]
-
-    # Intensities are averaged over the slice and the detector before the logarithm: the partial volume effect.
-    passed = np.zeros((beam.views, width * _SUBRAYS), np.float32)
-    for layer in scene.layers:
-        paths = {material: _chords_mm(outlines, beam, first, width) for material, outlines in layer.items()}
-        layer_passed = np.ones_like(passed)
-        if paths:
-            hit = np.nonzero(reduce(np.add, paths.values()) > 1e-3)
-            ray = (hit[0], hit[1] // _SUBRAYS)
-            metal_mm = {material: path[hit] * slant[ray] for material, path in paths.items()}
-            tissue_mm = {"water": np.maximum(water_mm[ray] - sum(metal_mm.values()), 0), "bone": bone_mm[ray]}
-            layer_passed[hit] = spectrum.transmission(tissue_mm | metal_mm) / primary[ray]
-        passed += layer_passed / len(scene.layers)
-    passed = ndimage.gaussian_filter1d(passed, scanner.blur_mm / beam.channel_mm * _SUBRAYS, truncate=2.5)
-    passed = reduce(np.add, (passed[:, subray::_SUBRAYS] for subray in range(_SUBRAYS))) / _SUBRAYS
-
-    hit = np.nonzero((passed < 0.9995) & (channel == on_detector))
-    scatter = _scatter_share(primary, beam, scanner, rng)
-    measured = _detect(primary[hit], passed[hit], scatter[hit], beam.positions_mm[channel[hit]], scanner, rng)
-    water_of = water_correction(scanner)
-    added_mm = water_of(-np.log(measured)) - water_of(-np.log(primary[hit]))
-    if scanner.waver and len(added_mm):
-        added_mm *= 1 + scanner.waver * _waver(added_mm, primary, hit, beam, rng)
-    change_mm[view[hit], channel[hit]] = added_mm
-    return change_mm
-
-
-def water_correction(scanner: Scanner) -> np.polynomial.Polynomial:
-    """The polynomial that takes a line integral to the thickness of water that gives it."""
-    water_mm = np.linspace(0, scanner.calibration_mm, 50)
-    integral = -np.log(scanner.spectrum.transmission({"water": water_mm}))
-    return np.polynomial.Polynomial(np.polynomial.polynomial.polyfit(integral, water_mm, [1, 2]))
-
-
-def _scatter_share(primary: np.ndarray, beam: Beam, scanner: Scanner, rng: Generator) -> np.ndarray:
-    """Scatter as a share of each ray's primary. Being smooth, it counts for most where the body is thickest."""
-    wander = _round_the_turn(beam, 1, rng) * scanner.scatter_wander
-    depth = -np.log(primary)
-    level = scanner.scatter * np.exp(scanner.scatter_flatness * (depth - depth.mean()))
-    return np.clip(level * (np.exp(wander[:, None]) - scanner.scatter_overcorrection), -0.5, 1)
-
-
-def _waver(
-    added_mm: np.ndarray, primary: np.ndarray, hit: tuple[np.ndarray, ...], beam: Beam, rng: Generator
-) -> np.ndarray:
-    """An error of about 1 behind the thickest metal. It follows the view, and the tissue in the ray, with either sign.
-
-    It stands for all that is not modelled: helical interpolation, and the scanner's own corrections for bone and noise.
-    """
-    depth = -np.log(primary)
-    depth -= ndimage.gaussian_filter1d(depth, beam.views * rng.uniform(0.02, 0.1), 0)
-    by_view = _round_the_turn(beam, rng.uniform(0.2, 1), rng)[hit[0]]
-    pattern = sum(rng.standard_normal() * part / (part.std() + 1e-6) for part in (by_view, depth[hit]))
-    return np.clip(pattern, -4, 4) * np.clip(added_mm / (np.percentile(added_mm, 90) + 1e-6), 0, 1) ** rng.uniform(0, 4)
-
-
-def _round_the_turn(beam: Beam, smoothness: float, rng: Generator) -> np.ndarray:
-    """A random wave over the views, which is the same from opposite sides."""
-    orders = np.arange(1, _HARMONICS + 1)
-    waves = np.cos(2 * beam.angles_rad[:, None] * orders + rng.uniform(0, 2 * np.pi, len(orders)))
-    return waves @ (rng.standard_normal(len(orders)) / orders**smoothness)
-
-
-def _detect(
-    primary: np.ndarray,
-    passed: np.ndarray,
-    scatter: np.ndarray,
-    position_mm: np.ndarray,
-    scanner: Scanner,
-    rng: Generator,
-) -> np.ndarray:
-    """The transmission that the detector reports for rays of which the metal lets `passed` through."""
-    in_air = scanner.photons * np.exp(-scanner.bowtie * np.minimum((position_mm / 200) ** 2, 1.5))
-    expected = in_air * primary * (passed + scatter)
-    arriving = in_air * primary * (passed + abs(scatter))
-    noise = rng.poisson(arriving) - arriving + rng.normal(0, scanner.electronic_noise, expected.shape)
-    # The real slice already holds the noise of the scan without metal.
-    counts = expected + noise * np.sqrt(1 - passed)
-    # No correction takes away more than a part of what was detected.
-    floor = np.minimum(np.maximum(scanner.least_photons, _LEAST_LEFT * arriving * (scatter < 0)), in_air * primary)
-    return np.maximum(counts, floor) / (in_air * (1 + scatter))
-
-
-def _chords_mm(outlines: Sequence[np.ndarray], beam: Beam, first: np.ndarray, width: int) -> np.ndarray:
-    """Each subray's length inside the outlines, as [views, width * _SUBRAYS] from each view's `first` channel.
-
-    A chord is the sum of the depths of the edges that lie to one side of the ray, so it costs one step for each edge.
-    """
-    middles = np.vstack([(outline[1:] + outline[:-1]) / 2 for outline in outlines])
-    edges = np.vstack([np.diff(outline, axis=0) for outline in outlines]).astype(np.float32)
-    depth_mm = np.stack([np.sin(beam.angles_rad), np.cos(beam.angles_rad)], 1).astype(np.float32) @ edges.T
-    subrays = width * _SUBRAYS
-    position = np.clip((beam.channel_of(*middles.T) - (first - 0.5).astype(np.float32)) * _SUBRAYS, 0, subrays - 2)
-    whole = np.floor(position)
-    index = (whole.astype(np.intp) + np.arange(beam.views)[:, None] * subrays).ravel()
-    full, late = (
-        np.bincount(index, weights.ravel(), beam.views * subrays).reshape(beam.views, subrays)
-        for weights in (depth_mm, depth_mm * (position - whole))
+def add_artifacts(scenes: Sequence[Scene], beam: Beam, rng: Generator) -> list[np.ndarray]:
+    """The scenes, all of one shape and pixel size, as their scanners show them, in HU [slices, rows, columns]."""
+    shape, pixel_mm = scenes[0].clean.shape[1:], scenes[0].pixel_mm
+    scanned = [scene.clean.copy() for scene in scenes]
+    chosen = [[i for i in range(len(s.clean)) if not s.sections.keys().isdisjoint(s.layers_of(i))] for s in scenes]
+    slices = [(scene, index, out) for scene, own, out in zip(scenes, chosen, scanned, strict=True) for index in own]
+    batches = [slices[first : first + LANES] for first in range(0, len(slices), LANES)]
+    bodies = (
+        body
+        for batch in batches
+        for body in _body_paths_mm(np.stack([s.clean[i] for s, i, _ in batch]), beam, pixel_mm)
     )
-    return np.abs(np.cumsum(full, 1) - late).astype(np.float32)
+    changes = (
+        change
+        for scene, own in zip(scenes, chosen, strict=True)
+        for change in scan_changes_mm(scene, own, bodies, beam, rng)
+    )
+    for batch in batches:
+        scanners = [scene.scanner for scene, _, _ in batch]
+
+        def kernels(per_mm: np.ndarray, scanners: list[Scanner] = scanners) -> np.ndarray:
+            return np.stack([kernel(scanner, per_mm) for scanner in scanners])[:, None]
+
+        added = fbp(np.stack(list(islice(changes, len(batch)))), beam, shape, pixel_mm, window=kernels)
+        for (scene, index, out), image in zip(batch, added, strict=True):
+            out[index] = np.clip(out[index] + 1000 * image, *scene.scanner.hu_range)
+    return scanned
+
+
+def scan_changes_mm(
+    scene: Scene, indices: Sequence[int], bodies_mm: Iterator[np.ndarray], beam: Beam, rng: Generator
+) -> Iterator[np.ndarray]:
+    """What the metal adds to the water-corrected sinogram of each of these slices, in mm of water.
+
+    `bodies_mm` gives, for each in turn, the water and the bone along a coarse grid of its rays.
+    """
+    if not indices:
+        return
+    scanner, window, water_of = scene.scanner, _Window(scene, beam), detector.water_correction(scene.scanner)
+    # The errors of the scanner's corrections are alike from slice to slice. Its noise is not.
+    errors_seed = rng.integers(2**62)
+    passed_by_layer: dict[int, np.ndarray] = {}
+    for index in indices:
+        errors, (water_mm, bone_mm) = np.random.default_rng(errors_seed), next(bodies_mm)
+        signal = scanner.spectrum.signal({"water": water_mm, "bone": bone_mm})
+        total = signal.sum(-1)
+        hardened, primary = (signal / total[..., None]).reshape(total.size, -1), total.ravel()[window.coarse]
+        passed_by_layer = {
+            layer: passed_by_layer[layer]
+            if layer in passed_by_layer
+            else window.passed(scene.sections.get(layer, {}), hardened, scanner)
+            for layer in scene.layers_of(index)
+        }
+        scatter = detector.scatter_share(primary, beam, scanner, errors)
+        passed = np.stack(list(passed_by_layer.values()))
+        if scene.layers:
+            # A row sums intensities, and the slice sums the rows' logarithms, which scatter and clamping keep finite.
+            floor = (np.abs(scatter) + scanner.least_photons / scanner.photons / primary).astype(np.float32)
+            weights = scene.layers.row_weights(scene.z_mm[index], beam.angles_rad)
+            logarithm = np.einsum("rv,rvc->vc", weights, np.log(scene.layers.rows(passed) + floor))
+            passed = np.where(passed.min(0) < 1, np.clip(np.exp(logarithm) - floor, 0, 1), 1)[None]
+
+        hit = np.nonzero((passed[0] < 0.9995) & window.on_detector)
+        channel = window.channel[hit]
+        measured = detector.detect(primary[hit], passed[0][hit], scatter[hit], beam.positions_mm[channel], scanner, rng)
+        added_mm = water_of(-np.log(measured)) - water_of(-np.log(primary[hit]))
+        if scanner.waver and len(added_mm):
+            added_mm *= 1 + scanner.waver * detector.waver(added_mm, primary, hit, beam, errors)
+        change_mm = np.zeros((beam.views, beam.channels), np.float32)
+        change_mm[hit[0], channel] = added_mm
+        yield change_mm
+
+
+class _Window:
+    """The channels of each view that a scene's metal can reach."""
+
+    def __init__(self, scene: Scene, beam: Beam) -> None:
+        middles = np.vstack([edges[:, :2] for section in scene.sections.values() for edges in section.values()])
+        # Rounded to whole mm, which the margin allows for.
+        hull = beam.channel_of(*np.unique(np.rint(middles), axis=0).T)
+        margin = _MARGIN_CHANNELS + int(1.5 / beam.channel_mm)
+        self._beam, self._first = beam, np.floor(hull.min(1)).astype(int)[:, None] - margin
+        self._width = int(np.ptp(hull, axis=1).max()) + 2 * margin + 2
+        self.channel = self._first + np.arange(self._width)
+        nearest = np.clip(self.channel, 0, beam.channels - 1)
+        self.on_detector = nearest == self.channel
+        view = np.arange(beam.views)[:, None]
+        self.coarse = view // _BODY_STEP * -(-beam.channels // _BODY_STEP) + nearest // _BODY_STEP
+        self._slant = np.hypot(1, beam.positions_mm / beam.source_mm).astype(np.float32)[nearest].ravel()
+
+    def passed(self, section: Section, hardened: np.ndarray, scanner: Scanner) -> np.ndarray:
+        """The share of each ray that a layer's metal lets through, of the spectrum that the body has `hardened`."""
+        if not section:
+            return np.ones(self.channel.shape, np.float32)
+        paths = [chords_mm(edges, self._beam, self._first, self._width).ravel() for edges in section.values()]
+        hit = np.flatnonzero(reduce(np.add, paths) > 1e-3)
+        ray, kev = hit // SUBRAYS, scanner.spectrum.kev
+        # The metal takes the place of tissue.
+        excess = np.array([attenuation_per_mm("water", kev) - attenuation_per_mm(name, kev) for name in section], "f")
+        exponent = np.dot(np.stack([path[hit] * self._slant[ray] for path in paths], 1), excess)
+        left = np.exp(np.maximum(exponent, -40, out=exponent), out=exponent)
+        passed = np.ones_like(paths[0])
+        passed[hit] = np.einsum("rk,rk->r", left, hardened.take(self.coarse.ravel()[ray], 0))
+        # Intensities are averaged over a channel before the logarithm: the partial volume effect.
+        passed = reduce(np.add, (passed[subray::SUBRAYS] for subray in range(SUBRAYS))) / SUBRAYS
+        spill = np.float32(min((scanner.blur_mm / self._beam.channel_mm) ** 2 / 2, 1 / 3))
+        passed[1:-1] += spill * (passed[2:] + passed[:-2] - 2 * passed[1:-1])
+        return passed.reshape(self.channel.shape)
 
 
 def _body_paths_mm(clean: np.ndarray, beam: Beam, pixel_mm: float) -> np.ndarray:

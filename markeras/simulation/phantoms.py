@@ -4,8 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from markeras.constants import AIR_HU
-from markeras.simulation.scene import Metal, Part, Soft, moved
-from markeras.simulation.shapes import ball, rod
+from markeras.simulation.shapes import Metal, Part, Soft, ball, moved, rod
 
 FIELD_MM = 410.0
 # Centre x, centre y, half width, half height (mm), turn (rad) and HU. Those off the midline are mirrored.
@@ -32,7 +31,28 @@ _ORGANS = (
 
 
 def pelvis(matrix: int = 512, *, seed: int = 0, noise_hu: float = 8.0) -> np.ndarray:
-    """HU on a field of FIELD_MM. Each seed gives a patient of another build."""
+    """Draw one axial slice of a female pelvis, on a field of FIELD_MM.
+
+    Parameters
+    ----------
+    matrix : int
+        The number of rows and of columns.
+    seed : int
+        Each seed gives a patient of another build, with other noise.
+    noise_hu : float
+        The noise's standard deviation.
+
+    Returns
+    -------
+    numpy.ndarray
+        float32 HU.
+
+    Examples
+    --------
+    >>> from markeras.simulation.phantoms import pelvis
+    >>> float(pelvis(64, noise_hu=0)[0, 0])
+    -1000.0
+    """
     rng = np.random.default_rng(seed)
     pixel_mm = FIELD_MM / matrix
     y, x = (np.indices((matrix, matrix), np.float32) - (matrix - 1) / 2) * pixel_mm

@@ -1,109 +1,101 @@
-"""Solids as signed distances, negative inside, so that implants have their true size on any grid.
+"""Shapes made of solids, and the parts of an implant that have them.
 
-Coordinates are mm: x along a row, y down a column, and z from the middle of the slice.
+Coordinates are mm: x along a row, y down a column (towards a supine patient's back), and z towards the head.
 """
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
-from scipy import ndimage
+from numpy.typing import ArrayLike
+from scipy.spatial.transform import Rotation
 
-MAX_SLICE_MM = 6.0
-_THREAD_PITCH_MM = 2.5
+from markeras.simulation.solids import Solid, frame, unit
 
 
 @dataclass(frozen=True)
-class Solid:
-    """Within the slice, the solid lies no further than `reach_mm` (in x, in y) from `centre_mm`."""
+class Shape:
+    """The union of some solids. `+` joins two shapes, and `-` cuts one out of another."""
 
-    distance_mm: Callable[[np.ndarray, np.ndarray, float], np.ndarray]
-    centre_mm: tuple[float, float]
-    reach_mm: tuple[float, float]
+    solids: Sequence[Solid]
 
-    def __sub__(self, other: "Solid") -> "Solid":
-        def distance_mm(x: np.ndarray, y: np.ndarray, z: float) -> np.ndarray:
-            return np.maximum(self.distance_mm(x, y, z), -other.distance_mm(x, y, z))
+    def __add__(self, other: "Shape") -> "Shape":
+        return Shape((*self.solids, *other.solids))
 
-        return Solid(distance_mm, self.centre_mm, self.reach_mm)
+    def __sub__(self, other: "Shape") -> "Shape":
+        return Shape([replace(solid, holes=(*solid.holes, *other.solids)) for solid in self.solids])
 
-    def halved(self, angle_rad: float, offset_mm: float = 0.0) -> "Solid":
-        """What lies more than `offset_mm` from the centre in one direction."""
-
-        def distance_mm(x: np.ndarray, y: np.ndarray, z: float) -> np.ndarray:
-            ahead = (x - self.centre_mm[0]) * math.cos(angle_rad) + (y - self.centre_mm[1]) * math.sin(angle_rad)
-            return np.maximum(self.distance_mm(x, y, z), offset_mm - ahead)
-
-        return Solid(distance_mm, self.centre_mm, self.reach_mm)
-
-    def moved(self, x_mm: float, y_mm: float, turn_rad: float = 0.0) -> "Solid":
-        """Turned about the origin, then shifted."""
-        cos, sin = math.cos(turn_rad), math.sin(turn_rad)
-
-        def distance_mm(x: np.ndarray, y: np.ndarray, z: float) -> np.ndarray:
-            x, y = x - float(x_mm), y - float(y_mm)
-            return self.distance_mm(x * cos + y * sin, y * cos - x * sin, z)
-
-        (x, y), (wide, high) = self.centre_mm, self.reach_mm
-        reach_mm = (wide * abs(cos) + high * abs(sin), wide * abs(sin) + high * abs(cos))
-        return Solid(distance_mm, (x * cos - y * sin + x_mm, x * sin + y * cos + y_mm), reach_mm)
+    def moved(self, x_mm: float = 0, y_mm: float = 0, z_mm: float = 0, turn_rad: ArrayLike = (0, 0, 0)) -> "Shape":
+        """Turned about x, then y, then z, and then shifted."""
+        motion = np.eye(4)
+        motion[:3, :3], motion[:3, 3] = Rotation.from_euler("xyz", turn_rad).as_matrix(), (x_mm, y_mm, z_mm)
+        return Shape([solid.transformed(motion) for solid in self.solids])
 
 
-def rod(
-    diameter_mm: float, length_mm: float = 200.0, *, tilt_rad: float = 0.0, z_mm: float = 0.0, thread_mm: float = 0.0
-) -> Solid:
-    """A cylinder whose middle is `z_mm` above the origin. It leans from the z axis towards y."""
-    cos, sin, radius = math.cos(tilt_rad), math.sin(tilt_rad), diameter_mm / 2
-
-    def distance_mm(x: np.ndarray, y: np.ndarray, z: float) -> np.ndarray:
-        along, aside = y * sin + (z - z_mm) * cos, y * cos - (z - z_mm) * sin
-        thread = thread_mm * np.abs(np.sin(along * (math.pi / _THREAD_PITCH_MM))) if thread_mm else 0.0
-        return np.maximum(np.hypot(x, aside) - radius + thread, np.abs(along) - length_mm / 2)
-
-    in_slice = (radius + (MAX_SLICE_MM / 2 + abs(z_mm)) * abs(sin)) / max(abs(cos), 1e-6)
-    return Solid(distance_mm, (0.0, 0.0), (radius, min(in_slice, length_mm / 2 * abs(sin) + radius)))
+@dataclass(frozen=True)
+class Metal:
+    shape: Shape
+    material: str
 
 
-def ellipsoid(x_mm: float, y_mm: float, z_mm: float, *, above_mm: float = 0.0) -> Solid:
-    """An ellipsoid with these three diameters, whose middle is `above_mm` above the origin."""
+@dataclass(frozen=True)
+class Soft:
+    """Plastic, air, packing, teeth or contrast. It belongs to the clean slice, so that no network removes it."""
 
-    def distance_mm(x: np.ndarray, y: np.ndarray, z: float) -> np.ndarray:
-        radius = np.sqrt((x / x_mm) ** 2 + (y / y_mm) ** 2 + ((z - above_mm) / z_mm) ** 2)
-        return (radius - 0.5) * min(x_mm, y_mm, z_mm)
-
-    return Solid(distance_mm, (0.0, 0.0), (x_mm / 2, y_mm / 2))
-
-
-def ball(diameter_mm: float, *, above_mm: float = 0.0) -> Solid:
-    return ellipsoid(diameter_mm, diameter_mm, diameter_mm, above_mm=above_mm)
+    shape: Shape
+    hu: float
+    mottle_hu: float = 0.0
 
 
-def bar(x_mm: float, y_mm: float) -> Solid:
-    """A rectangular section that runs through the slice."""
-    return Solid(lambda x, y, z: np.maximum(np.abs(x) - x_mm / 2, np.abs(y) - y_mm / 2), (0, 0), (x_mm / 2, y_mm / 2))
+Part = Metal | Soft
 
 
-def torus(ring_mm: float, tube_mm: float, *, tilt_rad: float = 0.0, z_mm: float = 0.0) -> Solid:
-    """A ring of diameter `ring_mm` along its centre line, about the axis of a `rod` with the same tilt."""
-    cos, sin = math.cos(tilt_rad), math.sin(tilt_rad)
-
-    def distance_mm(x: np.ndarray, y: np.ndarray, z: float) -> np.ndarray:
-        along, aside = y * sin + (z - z_mm) * cos, y * cos - (z - z_mm) * sin
-        return np.hypot(np.hypot(x, aside) - ring_mm / 2, along) - tube_mm / 2
-
-    return Solid(distance_mm, (0.0, 0.0), ((ring_mm + tube_mm) / 2,) * 2)
+def moved(
+    parts: Iterable[Part], x_mm: float = 0, y_mm: float = 0, z_mm: float = 0, turn_rad: ArrayLike = (0, 0, 0)
+) -> list[Part]:
+    return [replace(part, shape=part.shape.moved(x_mm, y_mm, z_mm, turn_rad)) for part in parts]
 
 
-def from_mask(mask: np.ndarray, pixel_mm: float) -> Solid:
-    """The solid that a mask outlines on an image of the same shape, centred on the origin. The mask is not empty."""
-    middle = (np.array(mask.shape) - 1) / 2
-    where = np.argwhere(mask)
-    centre, reach = (where.min(0) + where.max(0)) / 2 - middle, np.ptp(where, axis=0) / 2 + 0.5
-    inside = mask.astype(np.float32)
+def rod(diameter_mm: float, length_mm: float = 200.0, *, tilt_rad: float = 0.0) -> Shape:
+    """A cylinder about the origin, which leans from the z axis towards y."""
+    half = np.array([0, np.sin(tilt_rad), np.cos(tilt_rad)]) * length_mm / 2
+    return Shape([Solid.rod(-half, half, diameter_mm / 2)])
 
-    def distance_mm(x: np.ndarray, y: np.ndarray, z: float) -> np.ndarray:
-        rows, columns = np.broadcast_arrays(y / pixel_mm + middle[0], x / pixel_mm + middle[1])
-        return (0.5 - ndimage.map_coordinates(inside, [rows, columns], order=1, mode="grid-constant")) * pixel_mm
 
-    return Solid(distance_mm, tuple(centre[::-1] * pixel_mm), tuple(reach[::-1] * pixel_mm))
+def ellipsoid(x_mm: float, y_mm: float, z_mm: float) -> Shape:
+    """An ellipsoid with these three diameters."""
+    return Shape([Solid.at("ball", (0, 0, 0), (x_mm / 2, y_mm / 2, z_mm / 2))])
+
+
+def ball(diameter_mm: float) -> Shape:
+    return ellipsoid(diameter_mm, diameter_mm, diameter_mm)
+
+
+def box(x_mm: float, y_mm: float, z_mm: float) -> Shape:
+    return Shape([Solid.at("box", (0, 0, 0), (x_mm / 2, y_mm / 2, z_mm / 2))])
+
+
+def tube(points_mm: ArrayLike, diameter_mm: float, lumen_mm: float = 0.0) -> Shape:
+    """A wire, or a tube with open ends, that bends gently at the points."""
+    points = np.asarray(points_mm, float)
+    directions = np.array([unit(step) for step in np.diff(points, axis=0)])
+    # Each piece runs on past a bend, which would otherwise gape on its outer side.
+    overlap = np.pad(np.linalg.norm(np.diff(directions, axis=0), axis=1) * diameter_mm / 4, 1)
+    pieces = []
+    for (start, end), along, (early, late) in zip(pairwise(points), directions, pairwise(overlap), strict=True):
+        start, end = start - early * along, end + late * along
+        lumen = [Solid.rod(start - along, end + along, lumen_mm / 2)] if lumen_mm else []
+        pieces.append(Solid.rod(start, end, diameter_mm / 2, lumen))
+    return Shape(pieces)
+
+
+def circle(diameter_mm: float, turns: float = 1.0, rise_mm: float = 0.0) -> np.ndarray:
+    """Points round the z axis, for a `tube`: a ring, or a helix that climbs by `rise_mm` in each turn."""
+    turn = np.linspace(0, turns, int(turns * max(diameter_mm * 0.7, 8)) + 2)
+    return np.stack([*(wave(2 * np.pi * turn) * diameter_mm / 2 for wave in (np.sin, np.cos)), turn * rise_mm], 1)
+
+
+def dome(diameter_mm: float, towards: ArrayLike) -> Shape:
+    """Half a ball."""
+    return Shape([Solid.at("dome", (0, 0, 0), (diameter_mm / 2,) * 3, frame(towards))])

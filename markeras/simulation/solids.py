@@ -1,13 +1,15 @@
-"""Boxes, cylinders and ellipsoids with holes, and the exact length of each ray inside them."""
+"""Boxes, cylinders and ellipsoids with holes: the length of each ray inside them, and their cut through a plane."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property, reduce
 from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 _CORNERS = np.array([[x, y, z, 1.0] for x in (-1, 1) for y in (-1, 1) for z in (-1, 1)]).T
+_EDGES = np.array([(corner, corner | bit) for corner in range(8) for bit in (1, 2, 4) if not corner & bit]).T
 
 
 def unit(vector: ArrayLike) -> np.ndarray:
@@ -48,6 +50,42 @@ class Solid:
         return Solid.at(
             "cylinder", np.add(start_mm, half), (radius_mm, radius_mm, float(np.linalg.norm(half))), frame(half), holes
         )
+
+    def transformed(self, motion: np.ndarray) -> "Solid":
+        return Solid(self.kind, motion @ self.pose, tuple(hole.transformed(motion) for hole in self.holes))
+
+    @cached_property
+    def corners_mm(self) -> np.ndarray:
+        """[8, 3]: the box around it."""
+        return (self.pose @ _CORNERS)[:3].T
+
+    @cached_property
+    def half_mm(self) -> np.ndarray:
+        return np.linalg.norm(self.pose[:3, :3], axis=0)
+
+    def outline_of_box_mm(self, z_mm: float) -> np.ndarray:
+        """The points (x, y) at which the edges of its box cross a plane. There are none if it misses the plane."""
+        start, end = self.corners_mm[_EDGES]
+        crossing = (start[:, 2] <= z_mm) != (end[:, 2] <= z_mm)
+        start, step = start[crossing], (end - start)[crossing]
+        return start[:, :2] + step[:, :2] * ((z_mm - start[:, 2]) / step[:, 2])[:, None]
+
+    def distance_mm(self, x_mm: np.ndarray, y_mm: np.ndarray, z_mm: float) -> np.ndarray:
+        """About the distance to its surface, and negative inside."""
+        u, v, w = (a * x_mm + (b * y_mm + (c * z_mm + d)) for a, b, c, d in self._inverse)
+        wide, deep, tall = self.half_mm.tolist()
+        if self.kind == "box":
+            sides = [(abs(u) - 1) * wide, (abs(v) - 1) * deep, (abs(w) - 1) * tall]
+        elif self.kind == "cylinder":
+            sides = [(np.sqrt(u * u + v * v) - 1) * min(wide, deep), (abs(w) - 1) * tall]
+        else:
+            sides = [(np.sqrt(u * u + v * v + w * w) - 1) * min(wide, deep, tall)]
+            sides += [-w * tall] if self.kind == "dome" else []
+        return reduce(np.maximum, sides + [-hole.distance_mm(x_mm, y_mm, z_mm) for hole in self.holes])
+
+    @cached_property
+    def _inverse(self) -> list[list[float]]:
+        return np.linalg.inv(self.pose)[:3].tolist()
 
 
 def path_lengths_mm(

@@ -20,10 +20,17 @@ class Spectrum:
 
     def transmission(self, paths_mm: Mapping[str, np.ndarray]) -> np.ndarray:
         """The share of the signal that passes the given lengths of each material. The arrays have one shape."""
+        return self._passing(paths_mm) @ self.weights.astype(np.float32)
+
+    def signal(self, paths_mm: Mapping[str, np.ndarray]) -> np.ndarray:
+        """`transmission` at each energy, along a last axis."""
+        return self._passing(paths_mm) * self.weights.astype(np.float32)
+
+    def _passing(self, paths_mm: Mapping[str, np.ndarray]) -> np.ndarray:
         attenuation = np.array([attenuation_per_mm(material, self.kev) for material in paths_mm], np.float32)
         exponent = np.stack(list(paths_mm.values()), -1, dtype=np.float32) @ -attenuation
         # The floor keeps clear of denormal numbers, which are slow.
-        return np.exp(np.maximum(exponent, -60, out=exponent), out=exponent) @ self.weights.astype(np.float32)
+        return np.exp(np.maximum(exponent, -60, out=exponent), out=exponent)
 
 
 def tube_spectrum(kvp: int = 120, *, aluminium_mm: float = 7.0, copper_mm: float = 0.0, bin_kev: int = 5) -> Spectrum:

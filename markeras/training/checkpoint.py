@@ -1,7 +1,6 @@
 """Checkpoints: every variable of the network and its optimiser in one .npz file, which either back end reads."""
 
 import json
-import zipfile
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,10 +8,10 @@ from typing import Any
 import keras
 import numpy as np
 
-from markeras.errors import InputError, check_version
+from markeras.errors import InputError, blaming, check_version
 from markeras.io.atomic import whole_file
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CHECKPOINT = "checkpoint.npz"
 
 
@@ -31,20 +30,27 @@ def save_checkpoint(run: Path, network: keras.Model, progress: Progress) -> None
         np.savez(partial, *(keras.ops.convert_to_numpy(variable) for variable in _variables(network)), state=state)
 
 
-def restore_checkpoint(run: Path, network: keras.Model, identity: dict[str, Any]) -> Progress:
+def read_checkpoint(run: Path) -> tuple[Progress, dict[str, np.ndarray]]:
+    """How far the run has come, and its variables for `restore`."""
     path = run / CHECKPOINT
-    try:
-        with path.open("rb") as file:
-            arrays = dict(np.load(file))
-        state = json.loads(arrays["state"].item())
-    except (zipfile.BadZipFile, ValueError, KeyError, EOFError) as error:
-        raise InputError(f"{path}: the checkpoint is damaged") from error
-    check_version("checkpoint", state.pop("version", None), FORMAT_VERSION, path)
-    if changed := _changes(state["identity"], identity):
-        raise InputError(f"{run}: was started with another {changed[0]}; choose another folder")
+    with blaming(path, "the checkpoint is damaged"), path.open("rb") as file:
+        arrays = dict(np.load(file))
+        state = json.loads(arrays.pop("state").item())
+    version = check_version("checkpoint", state.pop("version", None), FORMAT_VERSION, path)
+    if version < 2:
+        # The kinds of implant that a recipe gets by default have grown. The data set's digest covers the examples.
+        state["identity"]["data"].pop("implants", None)
+    return Progress(**state), arrays
+
+
+def restore(network: keras.Model, arrays: dict[str, np.ndarray]) -> None:
     for index, variable in enumerate(_variables(network)):
         variable.assign(arrays[f"arr_{index}"])
-    return Progress(**state)
+
+
+def require_unchanged(run: Path, stored: dict[str, Any], current: dict[str, Any]) -> None:
+    if changed := _changes(stored, current):
+        raise InputError(f"{run}: was started with another {changed[0]}; choose another folder")
 
 
 def _changes(stored: dict[str, Any], current: dict[str, Any]) -> list[str]:

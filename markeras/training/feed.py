@@ -10,11 +10,13 @@ from tqdm import tqdm
 
 from markeras.backend import Tensor
 from markeras.errors import InputError
+from markeras.training.checkpoint import CHECKPOINT
 from markeras.training.recipe import Recipe
-from markeras.training.records.manifest import Manifest
+from markeras.training.records.manifest import FORMAT_VERSION, Manifest
 from markeras.training.replicas import OneDevice
 
 Batch: TypeAlias = tuple[Tensor, Tensor]
+RECORDS = "records"
 
 
 class Feed(Protocol):
@@ -33,12 +35,16 @@ def open_feed(recipe: Recipe, data: Path, run: Path, replicas: OneDevice) -> Fee
         return _HeldFeed(recipe, data)
     if manifest:
         return _ShardFeed(recipe, data, manifest, replicas)
+    own = Manifest.gather(run / RECORDS)
+    if own and own.complete and own.version < FORMAT_VERSION and (run / CHECKPOINT).exists():
+        # An earlier release's simulator made these, and the run goes on with them.
+        return _ShardFeed(recipe, run / RECORDS, own, replicas)
     if replicas.workers > 1:
         raise InputError(f"{data}: several workers need shards; run `markeras build-tfrecords` first")
     from markeras.training.records.shards import build_shards
 
-    manifest = build_shards(recipe.task.plan(data, recipe.data), run / "records")
-    return _ShardFeed(recipe, run / "records", manifest, replicas)
+    manifest = build_shards(recipe.task.plan(data, recipe.data), run / RECORDS)
+    return _ShardFeed(recipe, run / RECORDS, manifest, replicas)
 
 
 def _sampling(recipe: Recipe, seed: int, replicas: int = 1) -> dict[str, Any]:
@@ -69,7 +75,7 @@ class _ShardFeed:
                 tqdm.write(f"Worker {replicas.worker} reads {len(paths)} shards, from {paths[0].name}", sys.stderr)
         patches = stream_patches(
             paths,
-            {name: self.manifest.features[name] for name in task.features},
+            {name: self.manifest.features[name] for name in task.features if name in self.manifest.features},
             patches_per_example=self._recipe.training.patches_per_example,
             **_sampling(self._recipe, seed, replicas.replicas),
         )

@@ -4,8 +4,9 @@ import hashlib
 import json
 import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,71 +16,118 @@ import numpy as np
 from tqdm import tqdm
 
 from markeras.errors import InputError
-from markeras.networks.store import MODEL_NAME, find_model, named_model, save_model
+from markeras.networks.store import MODEL_NAME, ModelFile, find_model, save_model
 from markeras.settings import as_table
-from markeras.training.checkpoint import CHECKPOINT, Progress, restore_checkpoint, save_checkpoint
-from markeras.training.feed import Feed, open_feed
+from markeras.training.checkpoint import (
+    CHECKPOINT,
+    Progress,
+    read_checkpoint,
+    require_unchanged,
+    restore,
+    save_checkpoint,
+)
+from markeras.training.feed import Batch, Feed, open_feed
 from markeras.training.logs import write_logs
 from markeras.training.recipe import Recipe, Training
 from markeras.training.replicas import OneDevice
 from markeras.training.soap import Soap
+from markeras.training.stages import remaining_stages
+
+_DATA_SET = "data set"
 
 
 def train(recipe: Recipe, data: Path, run: Path, replicas: OneDevice | None = None) -> Progress:
     """Train into the folder `run`, or resume there. `run/model.keras` is the model with the least validation loss."""
-    training, replicas = recipe.training, replicas or OneDevice()
-    resuming = (run / CHECKPOINT).exists()
-    if not resuming and (run / MODEL_NAME).exists():
-        raise InputError(f"{run}: holds a model and no checkpoint to resume from; choose another folder")
-    keras.utils.set_random_seed(training.seed)
-    with replicas.scope():
-        network = _compiled_network(recipe)
-    if training.start_from and not resuming:
-        _load_start(recipe, network)
-    feed = open_feed(recipe, data, run, replicas)
-    made_by = json.dumps([feed.manifest.settings, feed.manifest.shards], sort_keys=True)
-    identity = recipe.as_json() | {"data set": hashlib.sha256(made_by.encode()).hexdigest()}
-    progress = restore_checkpoint(run, network, identity) if resuming else Progress(identity)
-    replicas.require_same(progress.step)
-    # Reading a variable may need every worker, so all of them save, and only the first one's files are kept.
-    with TemporaryDirectory() as scratch, replicas.watched():
-        out = Path(scratch) if replicas.worker else run
-        _continue(recipe, feed, network, progress, replicas, best=run / MODEL_NAME, run=out)
+    replicas = replicas or OneDevice()
+    recipe, network, progress = _begin(recipe, run, replicas)
+    for stage in remaining_stages(recipe, data, run, progress.step, partial(_save, recipe, network)):
+        feed = open_feed(stage.recipe, data, run, replicas)
+        made_by = json.dumps([feed.manifest.settings, feed.manifest.shards], sort_keys=True)
+        data_set = {_data_set_name(stage.number): hashlib.sha256(made_by.encode()).hexdigest()}
+        require_unchanged(
+            run, {name: progress.identity.setdefault(name, sha) for name, sha in data_set.items()}, data_set
+        )
+        replicas.require_same(progress.step)
+        # Reading a variable may need every worker, so all of them save, and only the first one's files are kept.
+        with TemporaryDirectory() as scratch, replicas.watched():
+            out = Path(scratch) if replicas.worker else run
+            _continue(recipe, stage.end, feed, network, progress, replicas, best=run / MODEL_NAME, run=out)
     return progress
 
 
+def _data_set_name(stage: int) -> str:
+    return f"{_DATA_SET} in stage {stage}" if stage else _DATA_SET
+
+
+def _begin(recipe: Recipe, run: Path, replicas: OneDevice) -> tuple[Recipe, keras.Model, Progress]:
+    """The recipe with its network settled, and that network with the weights to go on from."""
+    progress, arrays, start = None, None, None
+    if (run / CHECKPOINT).exists():
+        progress, arrays = read_checkpoint(run)
+        # The model that it started from may have been replaced since.
+        recipe = recipe.with_network(progress.identity["network"])
+        stored = {name: value for name, value in progress.identity.items() if not name.startswith(_DATA_SET)}
+        require_unchanged(run, stored, recipe.as_json())
+    elif (run / MODEL_NAME).exists():
+        raise InputError(f"{run}: holds a model and no checkpoint to resume from; choose another folder")
+    else:
+        recipe, start = recipe.with_start(), recipe.start()
+    keras.utils.set_random_seed(recipe.training.seed)
+    with replicas.scope():
+        network = _compiled_network(recipe)
+    if arrays:
+        restore(network, arrays)
+    elif start:
+        _load_start(recipe, network, start)
+    return recipe, network, progress or Progress(recipe.as_json())
+
+
 def _continue(
-    recipe: Recipe, feed: Feed, network: keras.Model, progress: Progress, replicas: OneDevice, *, best: Path, run: Path
+    recipe: Recipe,
+    end: int,
+    feed: Feed,
+    network: keras.Model,
+    progress: Progress,
+    replicas: OneDevice,
+    *,
+    best: Path,
+    run: Path,
 ) -> None:
     training = recipe.training
-    if progress.step >= training.steps:
-        return
     validated = any(shard["split"] == "validation" for shard in feed.manifest.shards)
     validation = list(islice(feed.batches("validation", training.seed), training.validation_batches * validated))
+    batches = feed.batches("train", training.seed + progress.step + replicas.worker)
 
-    def validate() -> dict[str, float]:
-        return _mean([replicas.test_step(network, batch) for batch in validation])
+    def score(some: Iterable[Batch]) -> dict[str, float]:
+        return _mean([replicas.test_step(network, batch) for batch in some])
 
     least = math.inf
-    if progress.step and best.exists():
-        # Measured again, because the logged loss may be another release's.
+    if best.exists():
+        # Measured again, because the logged loss may be another release's, or another stage's.
         with _weights(network, find_model(best).load()):
-            least = validate().get("loss", 0)
-    batches = feed.batches("train", training.seed + progress.step + replicas.worker)
+            least = score(validation).get("loss", 0)
+
+    def record(losses: dict[str, float]) -> None:
+        nonlocal least
+        scores = score(validation)
+        row = {"step": progress.step, **losses, **{f"validation_{name}": scores[name] for name in scores}}
+        # Without validation patients, the latest model counts as the best.
+        least = min(least, loss := scores.get("loss", 0))
+        _record(recipe, run, network, progress, row, is_best=loss <= least)
+        tqdm.write(", ".join(f"{name} {value:.6g}" for name, value in row.items()), sys.stderr)
+
     save_checkpoint(run, network, progress)
+    if training.start_from and validation and not progress.history:
+        # The model that it starts from is the best until another beats it.
+        record(score(islice(batches, len(validation))))
     with tqdm(desc="Training", total=training.steps, initial=progress.step, unit="step", disable=None) as bar:
-        while progress.step < training.steps:
+        while progress.step < end:
             losses = []
-            for _ in range(min(training.validate_every, training.steps - progress.step)):
+            for _ in range(min(training.validate_every, end - progress.step)):
                 losses.append(replicas.train_step(network, batches))
                 bar.update()
             progress.step += len(losses)
-            scores = validate()
-            row = {"step": progress.step, **_mean(losses), **{f"validation_{name}": scores[name] for name in scores}}
-            # Without validation patients, the latest model counts as the best.
-            least = min(least, loss := scores.get("loss", 0))
-            _record(recipe, run, network, progress, row, is_best=loss <= least)
-            bar.write(", ".join(f"{name} {value:.6g}" for name, value in row.items()), sys.stderr)
+            record(_mean(losses))
 
 
 def _record(
@@ -88,13 +136,17 @@ def _record(
     if not all(map(math.isfinite, row.values())):
         raise InputError(f"{recipe.path}: training diverged before step {progress.step}; lower learning_rate")
     if is_best:
-        with _precision("float32"):
-            plain = recipe.task.build()
-        plain.set_weights(network.get_weights())
-        save_model(plain, run / MODEL_NAME, recipe.task_name, as_table(recipe.task))
+        _save(recipe, network, run / MODEL_NAME)
     progress.history.append(row)
     write_logs(run, progress.history)
     save_checkpoint(run, network, progress)
+
+
+def _save(recipe: Recipe, network: keras.Model, path: Path) -> None:
+    with _precision("float32"):
+        plain = recipe.task.build()
+    plain.set_weights(network.get_weights())
+    save_model(plain, path, recipe.task_name, as_table(recipe.task), recipe.as_json())
 
 
 def _compiled_network(recipe: Recipe) -> keras.Model:
@@ -117,9 +169,8 @@ def _optimizer(training: Training) -> keras.Optimizer:
     return kind(rate, weight_decay=training.weight_decay or None, global_clipnorm=training.clip_norm or None)
 
 
-def _load_start(recipe: Recipe, network: keras.Model) -> None:
-    name = recipe.training.start_from
-    weights = find_model(named_model(name), recipe.task_name).load().get_weights()
+def _load_start(recipe: Recipe, network: keras.Model, start: ModelFile) -> None:
+    name, weights = recipe.training.start_from, start.load().get_weights()
     if [weight.shape for weight in weights] != [tuple(weight.shape) for weight in network.weights]:
         raise InputError(f"{recipe.path}: [network] does not describe the model {name} that start_from names")
     network.set_weights(weights)

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
 from typing import Any, Literal
 
 from markeras.errors import InputError
+from markeras.networks.store import ModelFile, find_model, named_model
 from markeras.settings import Settings, as_table, parse_settings, require_range
 from markeras.training.recipe_files import FORMAT_VERSION, find_recipe, naming, nested, overlay, read_layers
 from markeras.training.task import Task
@@ -33,6 +34,7 @@ class Training:
     validation_batches: int = 16
     seed: int = 0
     start_from: str = ""
+    stages: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         counts = ("steps", "batch_size", "patch_size", "patches_per_example", "validate_every", "validation_batches")
@@ -41,6 +43,8 @@ class Training:
         require_range(self, 0, self.learning_rate, "final_learning_rate")
         require_range(self, 0, math.inf, "warmup_steps", "schedule_steps", "weight_decay", "clip_norm")
         require_range(self, 0, 2**30, "seed")
+        if list(self.stages) != sorted(set(self.stages)) or min(self.stages, default=1) < 1:
+            raise InputError(f"stages must list the steps at which later stages begin, rising; got {list(self.stages)}")
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,19 @@ class Recipe:
     task: Task
     data: Any
     training: Training
+    stated: frozenset[str] = frozenset()  # the settings under [network] that are not left to their defaults
+
+    def start(self) -> ModelFile | None:
+        """The model that a new run starts from."""
+        return find_model(named_model(self.training.start_from), self.task_name) if self.training.start_from else None
+
+    def with_start(self) -> "Recipe":
+        return self.with_network(start.settings) if (start := self.start()) else self
+
+    def with_network(self, stored: Mapping[str, Any]) -> "Recipe":
+        """With a stored network's settings wherever the recipe states none."""
+        unstated = {name: stored[name] for name in self.task.inherited if name in stored and name not in self.stated}
+        return replace(self, task=parse_settings(type(self.task), as_table(self.task) | unstated))
 
     def as_json(self) -> dict[str, Any]:
         tables = dict(zip(_TABLES, map(as_table, (self.task, self.data, self.training)), strict=True))
@@ -88,4 +105,5 @@ def _parse(path: Path, document: dict[str, Any], tasks: Mapping[str, type[Task]]
     if training.patch_size % kind.patch_multiple:
         raise InputError(f"patch_size must be a multiple of {kind.patch_multiple}; got {training.patch_size}")
     task = parse_settings(kind, document.get("network", {}))
-    return Recipe(path, name, task, parse_settings(kind.data_settings, document.get("data", {})), training)
+    data: Any = parse_settings(kind.data_settings, document.get("data", {}))
+    return Recipe(path, name, task, data, training, frozenset(document.get("network", {})))

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import keras
 
 from markeras.backend import Tensor
+from markeras.errors import InputError
 from markeras.training.plan import Plan
 from markeras.training.records.patches import Focus, Images
 
@@ -19,6 +20,7 @@ class Task(ABC):
     features: ClassVar[tuple[str, ...]]
     data_settings: ClassVar[type]  # the dataclass of a recipe's [data] table
     patch_multiple: ClassVar[int] = 1
+    inherited: ClassVar[tuple[str, ...]] = ()  # settings that, unless stated, follow the model that a run starts from
 
     @abstractmethod
     def build(self) -> keras.Model:
@@ -35,6 +37,10 @@ class Task(ABC):
     @abstractmethod
     def loss(self, target: Tensor, output: Tensor) -> Tensor:
         """One value for each patch."""
+
+    def in_stage(self, settings: Any, number: int, share: float, model: Path | None) -> Any:
+        """The [data] for a stage with this `share` of the steps. After the first, `model` has the run's weights."""
+        raise InputError("this task makes the same examples every time, so it has no stages")
 
     def metrics(self) -> list[Callable[[Tensor, Tensor], Tensor]]:
         return []

@@ -38,7 +38,7 @@ def test_a_command_says_nothing_of_tensorflow(tmp_path):
 
 def test_running_is_quiet_too_and_a_failed_operation_is_raised():
     program = """
-import markeras.backend, tensorflow as tf
+import markeras, tensorflow as tf
 tf.function(lambda x: tf.transpose(tf.concat([x > 0, x < 0], 0)))(tf.ones((4, 4)))
 tf.debugging.check_numerics(float("nan"), "our own words")
 """

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
+from scipy import ndimage
 
 from markeras.ct.files.series import only_series
 from markeras.io.dicom_new import write_new_series
@@ -53,6 +54,34 @@ def test_a_users_mask_lands_where_it_was_drawn(name, source, series, tmp_path, r
     run_command("simulate", "series", tmp_path / source, tmp_path / "out", "--mask", tmp_path / name)
     (metal,) = (read(path) for path in (tmp_path / "out").glob("metal*"))
     assert (metal[mask > 0] == 3071).all() and (np.delete(metal, 1, 0) == np.delete(CLEAN, 1, 0)).all()
+
+
+def test_a_mask_may_hold_fractions(series, tmp_path, run_command):
+    share = np.zeros(CLEAN.shape, np.float32)
+    share[1, 25:28, 20:24], share[3, 25:28, 20:24] = 0.1, 0.2
+    np.save(tmp_path / "share.npy", share)
+    run_command(
+        "simulate", "series", series, tmp_path / "out", "--mask", tmp_path / "share.npy", "--material", "titanium"
+    )
+    added = (read(tmp_path / "out/metal") - CLEAN)[:, 26, 21:23].mean(1)
+    assert 400 < added[1] < 1200 and added[3] == pytest.approx(2 * added[1], rel=0.15)
+
+
+@pytest.mark.parametrize("source", ["clean", "flipped.nii"])
+def test_an_implant_goes_where_the_user_says_on_an_extended_scale(source, series, tmp_path, run_command):
+    affine = np.diag([-1, -1, 1, 1]) @ only_series(series).affine()
+    nibabel.save(
+        nibabel.as_closest_canonical(nibabel.Nifti1Image(CLEAN.T.astype(np.int16), affine)), tmp_path / "flipped.nii"
+    )
+    options = ["--implant", "hip", "--extended", "--length-mm", 6, "--at", 60, -30]
+    run_command("simulate", "series", tmp_path / source, tmp_path / "out", *options, 10)
+    written = only_series(next((tmp_path / "out").glob("metal*")))
+    hu = np.stack([one.read().hu for one in written.slices])
+    index, row, column = ndimage.center_of_mass(np.maximum(hu - 3071, 0))
+    where = written.slices[round(index)]
+    across, down = np.reshape(where.orientation, (2, 3)) * FIELD_MM / 64
+    assert where.origin_mm + row * down + column * across == pytest.approx([60, -30, 10], abs=7)
+    assert "lies outside it" in run_command("simulate", "series", series, tmp_path / "far", *options, 90, status=1)
 
 
 def test_a_mask_on_another_grid_is_refused(series, tmp_path, run_command):

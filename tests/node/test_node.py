@@ -150,10 +150,10 @@ def test_an_image_that_comes_during_the_correction_is_included(tmp_path, tps, st
     paths = write_series(tmp_path / "in")
 
     class Slow(FakeCorrector):
-        def correct(self, *arguments, **options):
+        def finish(self, one):
             if not self.calls:
                 send(node, paths[3:])
-            return super().correct(*arguments, **options)
+            return super().finish(one)
 
     with start(Slow()) as node:
         send(node, paths[:3])

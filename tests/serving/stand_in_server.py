@@ -20,16 +20,18 @@ from tensorflow_serving.apis import predict_pb2, prediction_log_pb2, prediction_
 MODELS = {}
 
 
-def predict(model, inputs):
-    session, signature = MODELS[model]
+def predict(model, name, inputs):
+    session, signatures = MODELS[model]
+    signature = signatures[name or "serving_default"]
     feeds = {signature.inputs[name].name: values for name, values in inputs.items()}
     return session.run({name: info.name for name, info in signature.outputs.items()}, feeds)
 
 
 def answer(request):
-    declared = MODELS[request.model_spec.name][1].inputs
+    model, name = request.model_spec.name, request.model_spec.signature_name
+    declared = MODELS[model][1][name or "serving_default"].inputs
     assert all(declared[name].dtype == tensor.dtype for name, tensor in request.inputs.items())
-    outputs = predict(request.model_spec.name, {name: tf.make_ndarray(t) for name, t in request.inputs.items()})
+    outputs = predict(model, name, {key: tf.make_ndarray(t) for key, t in request.inputs.items()})
     return predict_pb2.PredictResponse(outputs={name: tf.make_tensor_proto(v) for name, v in outputs.items()})
 
 
@@ -41,7 +43,8 @@ class Grpc(prediction_service_pb2_grpc.PredictionServiceServicer):
 class Rest(BaseHTTPRequestHandler):
     def do_POST(self):
         model = self.path.removeprefix("/v1/models/").removesuffix(":predict")
-        outputs = predict(model, json.loads(self.rfile.read(int(self.headers["Content-Length"])))["inputs"])
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        outputs = predict(model, body.get("signature_name"), body["inputs"])
         self.send_response(200)
         self.end_headers()
         self.wfile.write(json.dumps({"outputs": {name: v.tolist() for name, v in outputs.items()}}).encode())
@@ -50,7 +53,7 @@ class Rest(BaseHTTPRequestHandler):
 for folder in Path(sys.argv[1]).glob("*/1"):
     session = tf.compat.v1.Session(graph=tf.Graph())
     graph = tf.compat.v1.saved_model.load(session, ["serve"], str(folder))
-    MODELS[folder.parent.name] = session, graph.signature_def["serving_default"]
+    MODELS[folder.parent.name] = session, graph.signature_def
     (record,) = tf.data.TFRecordDataset(str(folder / "assets.extra/tf_serving_warmup_requests")).as_numpy_iterator()
     answer(prediction_log_pb2.PredictionLog.FromString(record).predict_log.request)
 

@@ -42,9 +42,9 @@ def ports(repository):
 
 @pytest.fixture
 def predict(ports):
-    def call(model, **inputs):
+    def call(model, signature="serving_default", **inputs):
         request = predict_pb2.PredictRequest(inputs={name: tf.make_tensor_proto(v) for name, v in inputs.items()})
-        request.model_spec.name = model
+        request.model_spec.name, request.model_spec.signature_name = model, signature
         with grpc.insecure_channel(f"127.0.0.1:{ports['grpc']}") as channel:
             outputs = prediction_service_pb2_grpc.PredictionServiceStub(channel).Predict(request, timeout=120).outputs
         return {name: tf.make_ndarray(tensor) for name, tensor in outputs.items()}
@@ -69,6 +69,38 @@ def test_a_served_correction_equals_the_librarys(method, window, slices, predict
     library = markeras.reduce_with_mask(hu, PIXEL_MM, method=method)
     assert np.abs(served["corrected_hu"] - library.hu).max() <= 1 < np.abs(library.hu - hu).max()
     assert (served["metal"] == library.metal).all() and (served["corrected_hu"][2] == hu[2]).all()
+
+
+@pytest.fixture(scope="module")
+def uneven_series(slices):
+    """Metal, a slice in which it is faint, one without it that lies near, and metal past a gap."""
+    faint = np.minimum((slices[1] + slices[2]) / 2, 2300)
+    return np.stack([slices[0], slices[1][::-1], faint, slices[2], slices[2], slices[1]]), np.float32(
+        [0, 1.5, 3, 4, 12, 40]
+    )
+
+
+def test_a_served_series_equals_the_librarys(uneven_series, predict):
+    hu, positions_mm = uneven_series
+    served = predict(
+        "unet", "series", hu=hu[None], pixel_mm=np.float32([[PIXEL_MM] * 2]), positions_mm=positions_mm[None]
+    )
+    library = markeras.reduce(hu, PIXEL_MM, positions_mm=positions_mm)
+    assert np.abs(served["corrected_hu"][0] - library).max() <= 1 < np.abs(library - hu)[2].max()
+    with pytest.raises(grpc.RpcError, match="positions_mm must rise"):
+        predict("unet", "series", hu=hu[None], pixel_mm=np.ones((1, 2), "f"), positions_mm=-positions_mm[None])
+
+
+def test_a_served_network_for_series_sees_the_same_neighbours(uneven_series, series_model, tmp_path, run_command):
+    hu, positions_mm = uneven_series
+    run_command("export", tmp_path, "--model", series_model)
+    signature = tf.saved_model.load(str(tmp_path / "unet/1")).signatures["series"]
+    served = signature(hu=hu[None], pixel_mm=np.float32([[PIXEL_MM] * 2]), positions_mm=positions_mm[None])
+    library = markeras.reduce_with_mask(hu, PIXEL_MM, positions_mm=positions_mm, model=series_model)
+    assert np.abs(served["corrected_hu"][0] - library.hu).max() <= 1
+    # Random weights leave many pixels on the threshold.
+    assert library.metal.any() and np.mean(served["metal"][0] != library.metal) < 1e-3
+    assert [bool(np.any(error)) for error in served["expected_error_hu"][0]] == [True, True, True, True, False, True]
 
 
 def test_served_probabilities_equal_the_librarys(predict):

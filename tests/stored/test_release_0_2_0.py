@@ -92,7 +92,9 @@ def test_recipes_keep_their_meaning():
         now = markeras.read_recipe(name).as_json()
         assert now["task"] == stored["task"]
         for table in ("network", "data", "training"):
-            # A later release may add settings.
+            # A later release may add settings, and kinds of implant to a recipe that names none.
+            if "implants" not in Path(name).read_text() and "implants" in stored[table]:
+                assert set(stored[table].pop("implants")) < set(now[table]["implants"])
             assert stored[table].items() <= now[table].items(), name
 
 

@@ -1,6 +1,7 @@
 import json
 import shutil
 from collections import Counter
+from dataclasses import replace
 
 import nibabel
 import numpy as np
@@ -9,7 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from keras import ops
 
-from markeras.ct.learning.plan import SliceData, plan_slices
+from markeras.ct.learning.plan import plan_slices
+from markeras.ct.learning.scenes import draw_scene
+from markeras.ct.learning.settings import SliceData
 from markeras.errors import InputError
 from markeras.simulation.phantoms import pelvis
 from markeras.training.plan import split_patients
@@ -21,7 +24,7 @@ from markeras.training.records.stream import read_examples, stream_patches
 def test_shards_hold_triplets_and_guides(shards):
     manifest = Manifest.read(shards)
     examples = list(read_examples(manifest.paths(shards, "train"), manifest.features).as_numpy_iterator())
-    assert manifest.version == 1 and len(examples) == 6
+    assert manifest.version == 2 and len(examples) == 6
     for example in examples:
         assert (example["artifact"] - example["clean"] == example["residual"]).all()
         assert example["artifact"][example["metal"] > 0].min() >= 2500 > example["clean"].max()
@@ -43,21 +46,41 @@ def test_patients_are_balanced_and_in_one_split_each(clean_patients):
     plan = plan_slices(clean_patients, SliceData(examples=40, validation=("P1",), prior_from=""))
     counts = Counter()
     for job in plan.jobs:
-        counts[job.split, job.patient] += len(job.sources)
-        assert {source.patient_id for source in job.sources} == {job.patient}
+        counts[job.split, job.patient] += job.full
+        assert {source.patient_id for run in job.runs for source in run} == {job.patient}
     assert counts == {("train", "P0"): 20, ("train", "P2"): 20, ("validation", "P1"): 64}
     with pytest.raises(InputError, match="'P9' is not in the data"):
         plan_slices(clean_patients, SliceData(validation=("P9",), prior_from=""))
 
 
-def test_nifti_is_read_and_slices_with_metal_are_left_out(tmp_path, capsys):
-    hu = np.stack([pelvis(64, seed=seed) for seed in range(3)])
-    hu[1, 32, 32] = 3071
+def test_bright_slices_and_those_beside_them_are_left_out_unless_the_recipe_says_that_they_hold_no_metal(
+    tmp_path, capsys
+):
+    hu = np.stack([pelvis(64, seed=seed) for seed in range(7)])
+    hu[[1, 5], 32, 32] = 3071
     nibabel.save(nibabel.Nifti1Image(hu.T, np.diag([-6.4, -6.4, 3, 1])), tmp_path / "patient.nii.gz")
-    plan = plan_slices(tmp_path, SliceData(examples=4, matrix=64, prior_from=""))
-    assert {source.frame for job in plan.jobs for source in job.sources} == {0, 2}
+    data = SliceData(examples=28, matrix=64, prior_from="", not_metal={"patient.nii.gz": (5, 6)})
+    plan = plan_slices(tmp_path, data)
+    assert {source.frame for job in plan.jobs for run in job.runs for source in run} == {3, 4, 5, 6}
     assert "patient.nii.gz: slice 1 may hold metal" in capsys.readouterr().err
-    assert [example["clean"].shape for example in plan.jobs[0].examples()] == [(64, 64)] * 4
+    with pytest.raises(InputError, match="not_metal names 'other'"):
+        plan_slices(tmp_path, replace(data, not_metal={"other": (0, 1)}))
+
+
+def test_a_recipe_fixes_the_tube_and_the_scale():
+    data, rng = SliceData(kvp=100, hu_range=(-1024, 8000), implants=("hip",)), np.random.default_rng(0)
+    scanners = [draw_scene(pelvis(64)[None], 6.4, np.zeros(1), data, rng).scanner for _ in range(5)]
+    assert {(one.kvp, one.hu_range) for one in scanners} == {(100, (-1024, 8000))}
+
+
+def test_examples_from_runs_hold_their_neighbours_and_are_cut_to_the_window(clean_patients, series_model):
+    data = SliceData(examples=40, matrix=160, window=128, coarse_share=0.5, validation=("P0", "P1"), implants=("rods",))
+    plan = plan_slices(clean_patients, replace(data, prior_from=str(series_model)), series=True)
+    job = next(job for job in plan.jobs if job.split == "train" and len(job.runs[0]) > 2)
+    examples = list(job.examples())
+    assert Counter(example["clean"].shape for example in examples) == {(128, 128): job.full, (80, 80): job.coarse}
+    first, second = examples[:2]
+    assert not first["below_mm"].any() and second["below_mm"].min() >= 2 * 20 and first["above_error"].any()
 
 
 def test_an_interrupted_build_resumes_to_the_same_bytes(shards, clean_patients, tmp_path, run_command, write_recipe):
@@ -88,7 +111,7 @@ def test_builds_are_gathered_unless_a_patient_is_in_two_splits(shards, tmp_path)
 
 
 def test_a_newer_shard_format_is_refused(tmp_path):
-    (tmp_path / "manifest.json").write_text('{"version": 2}')
+    (tmp_path / "manifest.json").write_text('{"version": 3}')
     with pytest.raises(InputError, match="needs a newer markeras"):
         Manifest.read(tmp_path)
 

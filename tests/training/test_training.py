@@ -15,6 +15,7 @@ from markeras.errors import InputError
 from markeras.learning import read_recipe
 from markeras.networks.store import find_model, shipped_model
 from markeras.training import loop
+from markeras.training.records.manifest import Manifest
 from markeras.training.soap import Soap
 
 PIPELINES = Path(__file__).parents[2] / "pipelines"
@@ -128,13 +129,48 @@ def test_fine_tuning_starts_from_the_shipped_weights(shards, tmp_path, run_comma
     assert "does not describe the model" in wrong
 
 
+def test_a_fine_tuning_that_does_harm_keeps_the_model_that_it_began_with(shards, series_model, tmp_path, write_recipe):
+    recipe = write_recipe(tmp_path, network="", steps=3, start_from=str(series_model), learning_rate=1.0)
+    first, last = loop.train(read_recipe(recipe), shards, tmp_path / "run").history
+    assert first["step"] == 0 and first["validation_loss"] < last["validation_loss"]
+    best, start = (find_model(path).load().get_weights() for path in (tmp_path / "run", series_model))
+    assert all((a == b).all() for a, b in zip(best, start, strict=True))
+
+
+def test_each_stage_trains_on_examples_from_the_last_ones_weights_and_resumes(
+    clean_patients, shards, tmp_path, write_recipe, monkeypatch
+):
+    recipe, run = read_recipe(write_recipe(tmp_path, steps=9, stages=[3])), tmp_path / "run"
+    save = loop.save_checkpoint
+
+    def die_in_the_second_stage(run, network, progress):
+        save(run, network, progress)
+        if progress.step == 6:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(loop, "save_checkpoint", die_in_the_second_stage)
+        loop.train(recipe, clean_patients, run)
+    settings, written = (
+        Manifest.read(run / "records").settings,
+        (run / "records/train-00000.tfrecord").stat().st_mtime_ns,
+    )
+    assert (settings["stage"], settings["examples"]) == (1, 4)
+    assert settings["prior_from"] == find_model(run / "stage-1.keras").sha256
+    assert [row["step"] for row in loop.train(recipe, clean_patients, run).history] == [3, 6, 9]
+    assert (run / "records/train-00000.tfrecord").stat().st_mtime_ns == written
+    assert find_model(run).recipe == recipe.as_json()
+    with pytest.raises(InputError, match="each stage makes its own"):
+        loop.train(recipe, shards, tmp_path / "other")
+
+
 def test_the_same_recipe_trains_under_jax_without_tensorflow(clean_patients, tmp_path, write_recipe):
     absent = "import sys; sys.modules['tensorflow'] = None; from markeras.cli import main; main()"
     arguments = ["train", write_recipe(tmp_path, optimizer="soap"), clean_patients, tmp_path / "run"]
     environment = os.environ | {"KERAS_BACKEND": "jax", "JAX_PLATFORMS": "cpu"}
     subprocess.run([sys.executable, "-c", absent, *arguments], env=environment, check=True, timeout=300)
     assert [row["step"] for row in log_of(tmp_path / "run")] == ["3", "6"]
-    maps = find_model(tmp_path / "run", "unet").load()(np.ones((1, 32, 32, 8), np.float32))
+    maps = find_model(tmp_path / "run", "unet").load()(np.ones((1, 32, 32, 18), np.float32))
     assert keras.backend.backend() == "tensorflow" and np.isfinite(maps).all()
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from markeras.carm.simulator.anatomy import Anatomy
 from markeras.errors import InputError
-from markeras.simulation import hardware
+from markeras.simulation.implants import hardware
 from markeras.simulation.solids import Solid, frame, unit
 
 _UP = np.array([0.0, 0.0, 1.0])
@@ -75,7 +75,10 @@ def _place(kind: str, site: Site, rng: np.random.Generator) -> list[Solid]:
         case "nail":
             return hardware.nail(bone - axes[2] * rng.uniform(100, 200), bone + axes[2] * rng.uniform(0, 45), rng)
         case "prosthesis":
-            return (hardware.knee_prosthesis if rng.random() < 0.6 else hardware.hip_prosthesis)(bone, axes, rng)
+            if rng.random() < 0.6:
+                return hardware.knee_prosthesis(bone, axes, rng)
+            hip = hardware.hip_prosthesis(bone, axes, rng)
+            return hip["head"] + hip["stem"] + (hip["cup"] if rng.random() < 0.67 else [])
         case "cerclage":
             return hardware.cerclage(bone, axes, float(np.linalg.norm(site.anatomy.cortex(bone, axes[0]) - bone)), rng)
         case "skin":

@@ -1,21 +1,27 @@
 """Correct slices with one method. Nothing heavier than NumPy is loaded until a slice needs correcting."""
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, lru_cache
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from threading import Lock
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from markeras.constants import AIR_HU
-from markeras.ct.correction.screen import first_guess
+from markeras.ct.correction.neighbours import Estimate
+from markeras.ct.correction.passes import Work, previewed, side_by_side, with_faint_metal
 from markeras.errors import InputError
 from markeras.networks.store import ModelFile, find_model, shipped_model
+
+if TYPE_CHECKING:
+    from markeras.ct.correction.methods import Method
 
 METHODS = ("unet", "rl-arcnn", "nmar", "li")
 _LEARNED = METHODS[:2]
 _SIDE_BY_SIDE = 2
+_LOADING = Lock()
 
 
 class Correction(NamedTuple):
@@ -25,10 +31,17 @@ class Correction(NamedTuple):
     metal: np.ndarray
 
 
+class Corrected(NamedTuple):
+    """One slice. Only a U-Net for series gives each pixel's `share` of metal, and its tissue's expected error."""
+
+    hu: np.ndarray
+    metal: np.ndarray
+    share: np.ndarray | None = None
+    error_hu: np.ndarray | None = None
+
+
 class Corrector:
     """`model` is a model file or a training run's folder, instead of the shipped weights."""
-
-    batch_size = 8
 
     def __init__(self, method: str = "unet", model: Path | str | None = None) -> None:
         if method not in METHODS:
@@ -38,46 +51,44 @@ class Corrector:
         self.method = method
         self.model = find_model(model or shipped_model(method), method) if method in _LEARNED else None
         self.weights_sha256 = self.model.sha256 if self.model else None
+        self.sees_series = bool(self.model and self.model.settings.get("series"))
+        # A slice this near to metal is corrected even if it shows none, by a network that can find a windmill's hub.
+        self.windmill_mm = 3.0 if self.sees_series else 0.0
+        # The passes at half size before the last one. The second is the first to see the neighbours.
+        self.previews = (method == "unet") + self.sees_series
 
-    @cached_property
-    def _method(self) -> Callable[[np.ndarray, np.ndarray], Any]:
-        return _loaded(self.method, self.model)
+    def correct(self, slices: Iterable[Work]) -> Iterator[tuple[Work, Corrected | None]]:
+        """Each slice of a series in order, with its correction if it needs one. Only a few are held at a time."""
+        with ThreadPoolExecutor(_SIDE_BY_SIDE) as workers:
+            slices = with_faint_metal(slices, self.windmill_mm)
+            for _ in range(self.previews):
+                slices = self.previewed(slices, workers)
+            yield from side_by_side(slices, self.finish, workers)
 
-    def correct(
-        self,
-        hu: np.ndarray,
-        pixel_mm: tuple[float, float],
-        *,
-        padding: np.ndarray | None = None,
-        nearby_metal: np.ndarray | None = None,
-    ) -> Correction:
-        """Correct slices [n, rows, columns]. Padding, and slices with nothing to correct, come back unchanged.
+    def previewed(self, slices: Iterable[Work], workers: Executor) -> Iterator[Work]:
+        return previewed(slices, self._preview, workers, alone=not self.sees_series)
 
-        `nearby_metal` marks, for slices that have none of their own, the metal of the slices around them.
-        """
-        result = Correction(np.array(hu, np.float32), np.zeros(hu.shape, bool))
-        in_field = np.ones(hu.shape, bool) if padding is None else ~padding
-        seen = np.where(in_field, result.hu, np.float32(AIR_HU))
-        nearby = [None] * len(hu) if nearby_metal is None else nearby_metal
-        guesses = [first_guess(image, pixel_mm, near) for image, near in zip(seen, nearby, strict=True)]
-        if chosen := [index for index, guess in enumerate(guesses) if guess.any()]:
-            method = self._method
+    def _preview(self, one: Work) -> Estimate:
+        method = self._loaded()
+        return Estimate(
+            *map(np.asarray, method.plain(one.read()) if one.guess is None else method.preview(*one.arguments()))
+        )
 
-            def run(index: int) -> None:
-                corrected, result.metal[index] = map(np.asarray, method(seen[index], guesses[index]))
-                np.copyto(result.hu[index], corrected, where=in_field[index])
+    def finish(self, one: Work) -> Corrected:
+        return Corrected(**{name: np.asarray(image) for name, image in self._loaded().finish(*one.arguments()).items()})
 
-            # Many of a slice's steps use one core, so slices run side by side.
-            with ThreadPoolExecutor(_SIDE_BY_SIDE) as pool:
-                list(pool.map(run, chosen))
-        return result
+    def _loaded(self) -> "Method":
+        with _LOADING:
+            return loaded_method(self.method, self.model)
 
 
 @lru_cache(maxsize=8)
-def _loaded(method: str, model: ModelFile | None) -> Callable[[np.ndarray, np.ndarray], Any]:
+def loaded_method(name: str, model: ModelFile | None) -> "Method":
     """Shared between correctors, so that a second call loads and traces nothing."""
     from markeras.backend import compiled
-    from markeras.ct.correction.methods import slice_method
+    from markeras.ct.correction.methods import build_method
 
-    network, settings = (model.load(), model.settings) if model else (None, {})
-    return compiled(slice_method(method, network, settings), xla=False)
+    method = build_method(name, model.load(), model.settings) if model else build_method(name, None, {})
+    return replace(
+        method, **{part: compiled(getattr(method, part), xla=False) for part in ("finish", "preview", "plain")}
+    )

@@ -45,6 +45,21 @@ def double(image: Tensor) -> Tensor:
     return blur(ops.reshape(blocks, (2 * rows, 2 * columns)), BINOMIAL_3)
 
 
+def on_a_square(image: Tensor, multiple: int, fill: float = 0.0) -> Tensor:
+    """The image in the middle of a square whose side is a `multiple`."""
+    rows, columns = ops.shape(image)
+    size = max(rows, columns) if isinstance(rows + columns, int) else ops.maximum(rows, columns)
+    size += -size % multiple
+    top, left = (size - rows) // 2, (size - columns) // 2
+    return ops.pad(image, [(top, size - rows - top), (left, size - columns - left)], constant_values=fill)
+
+
+def off_the_square(square: Tensor, like: Tensor) -> Tensor:
+    (rows, columns), size = ops.shape(like), ops.shape(square)[0]
+    top, left = (size - rows) // 2, (size - columns) // 2
+    return square[top : top + rows, left : left + columns]
+
+
 def _separable(image: Tensor, width: int, combine: Callable[[list[Tensor]], Tensor]) -> Tensor:
     rows, columns = ops.shape(image)
     padded = ops.pad(image, [(width // 2,) * 2] * 2, mode="symmetric")

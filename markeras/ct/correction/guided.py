@@ -1,7 +1,8 @@
-"""The default method: the guided U-Net, twice.
+"""The default method: passes of the guided U-Net over square slices, each with better guides than the last.
 
-A first pass at half size sees far and costs a quarter. Its tissue is a much better prior for NMAR than thresholds
-give, and its implant a better mask. The second pass works at full size from the guides that they make.
+The first pass works at half size, where it sees far and costs a quarter. Its tissue is a much better prior for NMAR
+than thresholds give, and its metal a better mask. The second, also at half size, sees what the first made of the
+neighbouring slices. The last works at full size, and sees what the second made of them.
 """
 
 import keras
@@ -10,48 +11,104 @@ from keras import ops
 from markeras.backend import Tensor, compiled
 from markeras.constants import HU_RANGE
 from markeras.ct.correction.filters import BINOMIAL_3, blur, double, halve
-from markeras.ct.correction.guides import Guides, make_guides
-from markeras.ct.correction.keeping import kept_pixels
+from markeras.ct.correction.guides import Guides, classical_guides, clipping, refined_guides
+from markeras.ct.correction.neighbours import REACH_MM, SEEN_EACH_SIDE, Context, Estimate
 from markeras.networks import guided_unet
+from markeras.networks.guided_unet import Inputs, Outputs
 
 SIZE_MULTIPLE = 2 * guided_unet.SIZE_MULTIPLE
-_METAL_CONTRAST_HU = 1000.0
+# The least chance of metal at which a pixel's rays are replaced: if it is as bright as metal, if it stands this far
+# above the prior, and if it differs at all, as where a marker's end leaves only a windmill.
+_BRIGHT_CHANCE, (_RAISED_CHANCE, _RAISED_HU), (_FAINT_CHANCE, _FAINT_HU) = 0.05, (0.3, 1000.0), (0.7, 150.0)
+_BRIGHT_CHANCE_ALONE = 0.02
 _SHARPENING = 1.5
+_TIP_STEPS = {"half": 3, "full": 7}
+# How fast anatomy changes from slice to slice, for weighing a near slice's doubt against a far one's distance.
+_CHANGE_HU_PER_MM = 20.0
+_UNTOUCHED_ERROR_HU = 4.0
 _MATTER_HU = -800.0
 _ROOM = 8
 
 
-def coarse_guides(hu: Tensor, guess: Tensor) -> Guides:
-    return make_guides(halve(hu), halve(guess, ops.maximum))
+def plain_estimate(hu: Tensor) -> Estimate:
+    """For a slice that needs no correction."""
+    tissue = ops.clip(halve(hu), *HU_RANGE)
+    return Estimate(tissue, ops.full_like(tissue, _UNTOUCHED_ERROR_HU), ops.zeros_like(tissue))
 
 
-def refined_guides(network: keras.Model, hu: Tensor, guess: Tensor) -> Guides:
-    coarse = coarse_guides(hu, guess)
-    return make_guides(hu, *_metal_and_prior(_maps(network, coarse), coarse, hu, guess))
+def pass_inputs(
+    hu: Tensor, guess: Tensor, pixel_mm: Tensor, context: Context | None, *, half: bool, series: bool
+) -> Inputs:
+    """What the network is given in one pass. Without a `context`, the guides come from thresholds.
+
+    A network that is not for `series` gets the guides that it has learned from.
+    """
+    hu = hu if series else ops.clip(hu, *HU_RANGE)
+    clipped = clipping(hu)
+    if half:
+        hu, clipped, guess, pixel_mm = halve(hu), halve(clipped), halve(guess, ops.maximum), 2 * pixel_mm
+    if context is None:
+        guides = classical_guides(hu, guess)
+        known = [ops.zeros_like(hu)] * (len(Inputs._fields) - len(Guides._fields) - 1)
+    else:
+        metal, prior, *known = _from_context(hu, guess, context, half=half, series=series)
+        steps = _TIP_STEPS["half" if half else "full"]
+        guides = (
+            refined_guides(hu, clipped, metal, prior, steps=steps) if series else classical_guides(hu, metal, prior)
+        )
+    return Inputs._make([*guides, *known, ops.broadcast_to(pixel_mm, ops.shape(hu))])
 
 
-def correct_guided(network: keras.Model, hu: Tensor, guess: Tensor) -> tuple[Tensor, Tensor]:
-    """The corrected HU, and the pixels that must keep their input values."""
-    guides = refined_guides(network, hu, guess)
-    return _finish(_maps_of_matter(network, guides), guides, guess)
-
-
-def _maps(network: keras.Model, guides: Guides) -> Tensor:
-    return network(_encode(guides), training=False)
-
-
-def _maps_of_matter(network: keras.Model, guides: Guides) -> Tensor:
-    """The network is most of the work, so it skips the margins in which the first pass found only air."""
-    size = ops.shape(guides.nmar)[0]
-    (top, bottom), (left, right) = (_span(_matter(guides, axis=axis), size) for axis in (1, 0))
-    maps = network(_encode(guides)[:, top:bottom, left:right], training=False)
+def run_network(network: keras.Model, inputs: Inputs, *, skip_air: bool) -> Outputs:
+    """The network is most of the work, so it can skip the margins in which the last pass found only air."""
+    series = guided_unet.sees_series(network)
+    features = _encode(inputs, series=series)
+    if not skip_air:
+        return _decode(network(features, training=False), inputs)
+    size, plain = ops.shape(inputs.nmar)[0], guided_unet.plain_maps(series=series)
+    (top, bottom), (left, right) = (_span(marked, size) for marked in _matter(inputs.prior, inputs.metal))
+    maps = network(features[:, top:bottom, left:right], training=False)
     margins = [(0, 0), (top // 2, (size - bottom) // 2), (left // 2, (size - right) // 2), (0, 0)]
-    return ops.pad(maps - guided_unet.PLAIN_PRIOR, margins) + guided_unet.PLAIN_PRIOR
+    return _decode(ops.reshape(ops.pad(maps - plain, margins), (1, size // 2, size // 2, len(plain))) + plain, inputs)
+
+
+def estimate(network: keras.Model, hu: Tensor, guess: Tensor, pixel_mm: Tensor, context: Context | None) -> Estimate:
+    """One pass at half size."""
+    inputs = pass_inputs(hu, guess, pixel_mm, context, half=True, series=guided_unet.sees_series(network))
+    outputs = run_network(network, inputs, skip_air=context is not None)
+    return Estimate(outputs.tissue, ops.exp(outputs.log_error), ops.sigmoid(outputs.metal))
 
 
 @compiled
-def _matter(guides: Guides, *, axis: int) -> Tensor:
-    return ops.any((guides.prior > _MATTER_HU) | (guides.metal > 0), axis)
+def _from_context(hu: Tensor, guess: Tensor, context: Context, *, half: bool, series: bool) -> list[Tensor]:
+    """The mask and the prior for NMAR, and the `Inputs` from the prior's error to the neighbours' metal."""
+    others, distance_mm = context.others, context.distance_mm[:, None, None]
+    present = ops.cast(distance_mm > 0, "float32")
+    weights = present / ops.square(ops.square(others.error) + ops.square(_CHANGE_HU_PER_MM * distance_mm))
+    known = [context.own.error]
+    for side in (slice(SEEN_EACH_SIDE), slice(SEEN_EACH_SIDE, None)):
+        shares = weights[side] / (ops.sum(weights[side], 0) + 1e-30)
+        known += [ops.sum(shares * values[side], 0) for values in (others.tissue, others.error, distance_mm)]
+    known.append(ops.max(present * others.metal * (1 - distance_mm / (1.5 * REACH_MM)), 0))
+    prior, chance = context.own.tissue, context.own.metal
+    if not half:
+        prior, chance, *known = map(double, (prior, chance, *known))
+    metal = (chance > _RAISED_CHANCE) & (hu - prior > _RAISED_HU)
+    if series:
+        metal |= ((chance > _BRIGHT_CHANCE) & (guess > 0)) | (
+            (chance > _FAINT_CHANCE) & (ops.abs(hu - prior) > _FAINT_HU)
+        )
+    else:
+        metal |= (chance > _BRIGHT_CHANCE_ALONE) & (guess > 0)
+    if not half:
+        # Binning and enlarging blurred the edges of bone and gas, which would come back as streaks.
+        prior = ops.clip(prior + _SHARPENING * (prior - blur(prior, BINOMIAL_3)), *HU_RANGE)
+    return [ops.cast(metal, "float32"), prior, *known]
+
+
+@compiled
+def _matter(prior: Tensor, metal: Tensor) -> list[Tensor]:
+    return [ops.any((prior > _MATTER_HU) | (metal > 0), axis) for axis in (1, 0)]
 
 
 def _span(marked: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
@@ -62,24 +119,11 @@ def _span(marked: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @compiled
-def _encode(guides: Guides) -> Tensor:
-    return guided_unet.encode(*(image[None] for image in guides))
-
-
-def _decode(maps: Tensor, guides: Guides) -> tuple[Tensor, Tensor]:
-    tissue, log_odds = guided_unet.decode(maps, *(image[None] for image in guides[:4]))
-    return ops.clip(tissue[0], *HU_RANGE), ops.sigmoid(log_odds[0])
+def _encode(inputs: Inputs, *, series: bool) -> Tensor:
+    return guided_unet.encode(inputs, series=series)[None]
 
 
 @compiled
-def _metal_and_prior(maps: Tensor, coarse: Guides, hu: Tensor, guess: Tensor) -> tuple[Tensor, Tensor]:
-    prior, implant = map(double, _decode(maps, coarse))
-    metal = ((implant > 0.3) & (hu - prior > _METAL_CONTRAST_HU)) | ((implant > 0.02) & (guess > 0))
-    # Binning and enlarging blurred the edges of bone and gas, which would come back as streaks.
-    return ops.cast(metal, "float32"), ops.clip(prior + _SHARPENING * (prior - blur(prior, BINOMIAL_3)), *HU_RANGE)
-
-
-@compiled
-def _finish(maps: Tensor, guides: Guides, guess: Tensor) -> tuple[Tensor, Tensor]:
-    tissue, implant = _decode(maps, guides)
-    return guided_unet.with_implant(tissue, guides.artifact, implant), kept_pixels(guides.artifact, guess, implant)
+def _decode(maps: Tensor, inputs: Inputs) -> Outputs:
+    tissue, *rest = (image[0] for image in guided_unet.decode(maps, Inputs(*(image[None] for image in inputs))))
+    return Outputs(ops.clip(tissue, *HU_RANGE), *rest)

@@ -1,27 +1,111 @@
-"""Which pixels are the implant's, and keep their values. `implant` is the network's probability for each."""
+"""Which bright things are real. The network proposes, and physics has the last word.
+
+A streak lies along rays that cross metal, so it goes when those rays are replaced. A real object is also seen by the
+other rays, and stays. docs/method.md describes the rule.
+"""
 
 from keras import ops
 
-from markeras.backend import Tensor
-from markeras.constants import METAL_HU
-from markeras.ct.correction.filters import connected, dilate
+from markeras.backend import Tensor, compiled
+from markeras.constants import HU_RANGE, METAL_HU
+from markeras.ct.correction.filters import blur, connected, dilate
+from markeras.ct.correction.trace import Rays
+from markeras.networks.guided_unet import Inputs, Outputs, with_solids
 
 DENSE_HU = 2000.0
-_SURE, _DOUBTFUL, _HOPELESS = 0.5, 0.07, 0.004
+# The network is believed without evidence about an object whose chance of being solid peaks above the first. The
+# object reaches as far as its chance is above the second: losing implant is worse than keeping a streak's root.
+_SURE, _ATTACHED = 0.95, 0.07
+_LIKELY, _HOPELESS = 0.5, 0.004
+# What stands this far above the tissue could pass for an object.
+_VISIBLE_HU = 400.0
+# Where more of the rays through a pixel are replaced, too few are left to test it.
+_MOST_SHADOW = 0.55
+# A real object leaves all the contrast that the other rays carry. It passes with this share of that, and always with
+# this many HU, which a streak that adds to its contrast cannot take away.
+_SHARE_LEFT, _LEFT_HU = 0.65, (300.0, 1100.0)
+# It also stands this many times above what is left in a ring around it, which a scanner's moire does not.
+_ABOVE_AROUND, _RING_PIXELS = 6.0, (15, 7)
+# What cannot be tested stays at each peak of its chance above this, or above the second if the next slices have metal.
+_UNTESTED, _UNTESTED_BESIDE_METAL = 0.3, 0.03
 
 
-def kept_pixels(hu: Tensor, guess: Tensor, implant: Tensor) -> Tensor:
+def guarded(inputs: Inputs, outputs: Outputs) -> tuple[Tensor, Tensor]:
+    """The corrected HU, and the pixels that must keep their input values."""
+    chance, contrast = ops.sigmoid(outputs.solid), ops.minimum(inputs.artifact, HU_RANGE[1]) - outputs.tissue
+    sure = connected(chance > _SURE, chance > _ATTACHED)
+    left, shadow = _evidence(inputs, outputs.tissue, *_for_the_test(inputs, chance, contrast, sure))
+    proven = _proven(inputs, chance, contrast, left, shadow) & ~sure
+    return _verdict(inputs, outputs, sure | connected(proven, proven | (chance > _ATTACHED)), proven)
+
+
+def unguarded(inputs: Inputs, outputs: Outputs, guess: Tensor) -> tuple[Tensor, Tensor]:
+    """`guarded`, for a network for single slices. It overlooks too many faint objects to be trusted with any."""
+    hu, chance = inputs.artifact, ops.sigmoid(outputs.solid)
     bright = (guess > 0) | (hu >= METAL_HU)
-    return (bright & ~streaks_among(bright, implant)) | ((hu >= DENSE_HU) & (implant > _SURE))
+    kept = (bright & ~streaks_among(bright, chance)) | ((hu >= DENSE_HU) & (chance > _LIKELY))
+    return with_solids(outputs.tissue, hu, chance), kept
 
 
-def streaks_among(bright: Tensor, implant: Tensor) -> Tensor:
-    """The bright pixels that may be corrected: they touch a sure implant, and are unlikely to be part of it.
+def streaks_among(bright: Tensor, chance: Tensor) -> Tensor:
+    """The bright pixels that touch a likely implant, and are unlikely to be part of it.
 
-    A separate bright object is never among them, so that the network cannot erase a needle or a seed. Nor is a
-    peak of the probability, which may be a needle inside a streak.
+    A separate bright object is never among them, nor is a peak of the chance, which may be a needle inside a streak.
     """
-    highest = dilate(implant, 2)
-    summits = ops.cast((implant > _HOPELESS) & (implant >= highest), "float32")
-    peaks = (dilate(summits, 2) > 0) & (implant > 0.3 * highest)
-    return connected(bright & (implant > _SURE), bright) & (implant < _DOUBTFUL) & ~peaks
+    return connected(bright & (chance > _LIKELY), bright) & (chance < _ATTACHED) & ~_peaks(chance, _HOPELESS)
+
+
+def _peaks(chance: Tensor, least: Tensor) -> Tensor:
+    highest = dilate(chance, 2)
+    summits = ops.cast((chance > least) & (chance >= highest), "float32")
+    return (dilate(summits, 2) > 0) & (chance > 0.3 * highest)
+
+
+@compiled
+def implant(outputs: Outputs) -> tuple[Tensor, Tensor]:
+    """The implant at its true size, and each pixel's share of metal.
+
+    An object too small to fill half of any pixel is outlined at half of its own greatest share.
+    """
+    share = ops.sigmoid(outputs.share)
+    return (share >= 0.5) | ((outputs.metal > 0) & (share >= dilate(share, 2) / 2)), share
+
+
+@compiled
+def _for_the_test(inputs: Inputs, chance: Tensor, contrast: Tensor, sure: Tensor) -> tuple[Tensor, Tensor]:
+    """The metal that is beyond doubt, and whether the guides took away the rays of anything else that stands out."""
+    replaced = inputs.metal > 0
+    doubted = replaced & (dilate(ops.cast(sure, "float32"), 1) == 0) & (contrast > _VISIBLE_HU)
+    return ops.cast(replaced & ~doubted, "float32"), ops.any(doubted)
+
+
+def _evidence(inputs: Inputs, tissue: Tensor, metal: Tensor, anew: Tensor) -> tuple[Tensor, Tensor]:
+    """What stands above the tissue once the rays through `metal` are replaced, and the share of rays that are."""
+
+    def measured() -> Tensor:
+        rays = Rays(metal)
+        return ops.stack([rays.bridged(ops.where(metal > 0, 0.0, inputs.artifact - tissue)), rays.shadow()])
+
+    both = ops.cond(anew, measured, lambda: ops.stack([inputs.nmar - tissue, inputs.shadow]))
+    left, shadow = ops.unstack(ops.reshape(both, (2, *ops.shape(tissue))), 2)
+    return left, shadow
+
+
+@compiled
+def _proven(inputs: Inputs, chance: Tensor, contrast: Tensor, left: Tensor, shadow: Tensor) -> Tensor:
+    """The pixels that stand out, and that the evidence does not show to be streaks."""
+    wide, narrow = (blur(ops.abs(left), [1.0] * side) for side in _RING_PIXELS)
+    around = (wide - narrow) / (_RING_PIXELS[0] ** 2 - _RING_PIXELS[1] ** 2)
+    stays = left >= ops.maximum(ops.clip(_SHARE_LEFT * (1 - shadow) * contrast, *_LEFT_HU), _ABOVE_AROUND * around)
+    least = ops.where(inputs.nearby_metal > _LIKELY, _UNTESTED_BESIDE_METAL, _UNTESTED)
+    return (contrast > _VISIBLE_HU) & ops.where(shadow < _MOST_SHADOW, stays, _peaks(chance, least))
+
+
+@compiled
+def _verdict(inputs: Inputs, outputs: Outputs, real: Tensor, proven: Tensor) -> tuple[Tensor, Tensor]:
+    hu, tissue, chance = inputs.artifact, outputs.tissue, ops.sigmoid(outputs.solid)
+    # Half of a streak's tip would still look like a seed.
+    streak = (dilate(ops.cast(real, "float32"), 1) == 0) & (hu - tissue > _VISIBLE_HU)
+    kept = proven | (real & ((hu >= METAL_HU) | ((hu >= DENSE_HU) & (chance > _LIKELY))))
+    kept |= ops.minimum(hu, tissue) >= DENSE_HU
+    return with_solids(tissue, hu, ops.where(streak, 0.0, chance)), kept

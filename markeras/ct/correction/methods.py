@@ -1,59 +1,95 @@
-"""The four methods as one kind of function, which traces into a TensorFlow graph for slices of any size."""
+"""The four methods in one form, which traces into a TensorFlow graph for slices of any size."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
 
 import keras
 from keras import ops
 
 from markeras.backend import Tensor
 from markeras.constants import AIR_HU, HU_RANGE
-from markeras.ct.correction import guided
-from markeras.ct.correction.guides import make_guides
+from markeras.ct.correction import guided, keeping
+from markeras.ct.correction.filters import off_the_square, on_a_square
+from markeras.ct.correction.guides import classical_guides
+from markeras.ct.correction.neighbours import Context, Estimate
+from markeras.networks import guided_unet
 from markeras.networks.rl_arcnn import UNIT_HU
 
-# A slice's HU and a first guess at its metal, to the corrected HU and the metal.
-SliceMethod: TypeAlias = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
-# The methods see a 12-bit scale. On an extended one, such a value says more than they can.
+# No streak or tissue comes near this value of an extended scale, whatever a method makes of it.
 _SURELY_METAL_HU = 10_000.0
 
 
-def slice_method(method: str, network: keras.Model | None, settings: Mapping[str, Any]) -> SliceMethod:
-    """The method's function. The pixels that it names as metal keep their values, on an extended scale too."""
-    estimate = _estimator(method, network, settings)
+@dataclass(frozen=True)
+class Method:
+    """`preview` runs over a series as often as `Corrector.previews` says, and then `finish` once.
 
-    def correct(hu: Tensor, guess: Tensor) -> tuple[Tensor, Tensor]:
-        clipped = ops.clip(hu, *HU_RANGE)
-        corrected, metal = estimate(clipped, ops.cast(guess, "float32"))
-        metal |= hu >= _SURELY_METAL_HU
-        floor_hu = ops.minimum(ops.min(clipped), AIR_HU)
-        return ops.where(metal, hu, ops.clip(corrected, floor_hu, HU_RANGE[1])), metal
+    Both take a slice's HU, a first guess at its metal, its pixels' size, and the `Context` from the last preview.
+    `plain` stands in for the preview of a slice that needs no correction.
+    """
 
-    return correct
-
-
-def _estimator(method: str, network: keras.Model | None, settings: Mapping[str, Any]) -> SliceMethod:
-    if network is None:
-        return _on_a_square(lambda hu, guess: (getattr(make_guides(hu, guess), method), guess > 0))
-    if method == "unet":
-        return _on_a_square(lambda hu, guess: guided.correct_guided(network, hu, guess))
-
-    def rl_arcnn(hu: Tensor, guess: Tensor) -> tuple[Tensor, Tensor]:
-        output = network(hu[None, :, :, None] / UNIT_HU, training=False)[0, :, :, 0] * UNIT_HU
-        return hu - output if settings["learning"] == "residual" else output, guess > 0
-
-    return rl_arcnn
+    finish: Callable[[Tensor, Tensor, Tensor, Context | None], dict[str, Tensor]]
+    preview: Callable[[Tensor, Tensor, Tensor, Context | None], Estimate]
+    plain: Callable[[Tensor], Estimate]
 
 
-def _on_a_square(estimate: SliceMethod) -> SliceMethod:
-    def padded(hu: Tensor, guess: Tensor) -> tuple[Tensor, Tensor]:
-        rows, columns = ops.shape(hu)
-        size = max(rows, columns) if isinstance(rows + columns, int) else ops.maximum(rows, columns)
-        size += -size % guided.SIZE_MULTIPLE
-        top, left = (size - rows) // 2, (size - columns) // 2
-        margins = [(top, size - rows - top), (left, size - columns - left)]
-        corrected, metal = estimate(ops.pad(hu, margins, constant_values=AIR_HU), ops.pad(guess, margins))
-        window = (slice(top, top + rows), slice(left, left + columns))
-        return corrected[window], metal[window]
+class _Found(NamedTuple):
+    hu: Tensor
+    kept: Tensor
+    metal: Tensor
+    measures: dict[str, Tensor]
 
-    return padded
+
+def build_method(name: str, network: keras.Model | None, settings: Mapping[str, Any]) -> Method:
+    """Its `finish` gives the corrected `hu` and the `metal`. A U-Net for series adds the `share` and the `error_hu`."""
+    series = name == "unet" and settings["series"]
+
+    def finish(hu: Tensor, guess: Tensor, pixel_mm: Tensor, context: Context | None) -> dict[str, Tensor]:
+        if name == "rl-arcnn":
+            found = _Found(_rl_arcnn(network, ops.clip(hu, *HU_RANGE), settings["learning"]), guess, guess, {})
+        elif network is None:
+            found = _Found(
+                off_the_square(getattr(classical_guides(*_squares(ops.clip(hu, *HU_RANGE), guess)), name), hu),
+                guess,
+                guess,
+                {},
+            )
+        else:
+            on_square = _unet(network, *_squares(hu, guess), pixel_mm, context)
+            found = keras.tree.map_structure(partial(off_the_square, like=hu), on_square)
+        surely = hu >= _SURELY_METAL_HU
+        floor_hu = ops.clip(ops.min(hu), HU_RANGE[0], AIR_HU)
+        corrected = ops.where(found.kept | surely, hu, ops.clip(found.hu, floor_hu, HU_RANGE[1]))
+        return {"hu": corrected, "metal": found.metal if series else found.metal | surely, **found.measures}
+
+    def preview(hu: Tensor, guess: Tensor, pixel_mm: Tensor, context: Context | None) -> Estimate:
+        return guided.estimate(network, *_squares(hu, guess), pixel_mm, context)
+
+    def plain(hu: Tensor) -> Estimate:
+        return guided.plain_estimate(on_a_square(hu, guided.SIZE_MULTIPLE, AIR_HU))
+
+    return Method(finish, preview, plain)
+
+
+def _squares(hu: Tensor, guess: Tensor) -> tuple[Tensor, Tensor]:
+    return on_a_square(hu, guided.SIZE_MULTIPLE, AIR_HU), on_a_square(ops.cast(guess, "float32"), guided.SIZE_MULTIPLE)
+
+
+def _unet(network: keras.Model, hu: Tensor, guess: Tensor, pixel_mm: Tensor, context: Context | None) -> _Found:
+    series = guided_unet.sees_series(network)
+    inputs = guided.pass_inputs(hu, guess, pixel_mm, context, half=False, series=series)
+    outputs = guided.run_network(network, inputs, skip_air=True)
+    if not series:
+        tissue, kept = keeping.unguarded(inputs, outputs, guess)
+        return _Found(tissue, kept, kept, {})
+    tissue, kept = keeping.guarded(inputs, outputs)
+    metal, share = keeping.implant(outputs)
+    # A slice whose bright pixels are all enamel or contrast stays as it is.
+    kept |= metal | ~ops.any(metal | (inputs.metal > 0))
+    return _Found(tissue, kept, metal, {"share": share, "error_hu": ops.exp(outputs.log_error)})
+
+
+def _rl_arcnn(network: Any, hu: Tensor, learning: str) -> Tensor:
+    output = network(hu[None, :, :, None] / UNIT_HU, training=False)[0, :, :, 0] * UNIT_HU
+    return hu - output if learning == "residual" else output

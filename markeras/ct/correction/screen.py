@@ -12,7 +12,7 @@ from markeras.constants import METAL_HU
 
 # Where an implant ends, it fills part of the slice's thickness and peaks lower.
 FAINT_METAL_HU = 1200
-REACH_MM = 10.0
+_DRIFT_PIXELS = 2
 _TISSUE_HU = (-400, 1000)
 _COVER_MM = 6.0
 
@@ -37,22 +37,9 @@ def metal_mask(hu: Any, pixel_mm: Any, xp: ModuleType = np) -> Any:
     return (hu >= METAL_HU) & holds_metal(hu, pixel_mm, xp)
 
 
-def first_guess(hu: np.ndarray, pixel_mm: tuple[float, float], nearby_metal: np.ndarray | None) -> np.ndarray:
-    """`metal_mask`, or in a slice without metal, the fainter peaks that continue the metal of nearby slices."""
-    mask = metal_mask(hu, pixel_mm)
-    if mask.any() or nearby_metal is None or not nearby_metal.any():
-        return mask
-    from scipy import ndimage
-
-    return ndimage.maximum_filter(nearby_metal, 5) & (hu >= FAINT_METAL_HU)
-
-
-def neighbours(has_metal: np.ndarray, position_mm: np.ndarray) -> list[np.ndarray]:
-    """For each slice, the indices of the slices with metal that lie within REACH_MM of it."""
-    position_mm = np.asarray(position_mm, float)
-    metal = np.flatnonzero(has_metal)
-    metal = metal[np.argsort(position_mm[metal], kind="stable")]
-    reach_mm = REACH_MM + 1e-6
-    first = np.searchsorted(position_mm[metal], position_mm - reach_mm, "left")
-    last = np.searchsorted(position_mm[metal], position_mm + reach_mm, "right")
-    return [metal[a:b] for a, b in zip(first, last, strict=True)]
+def faint_metal(hu: Any, nearby_metal: Any, xp: ModuleType = np) -> Any:
+    """For a slice without metal of its own, the fainter peaks that continue the metal of the slices within reach."""
+    for axis in (0, 1):
+        for _ in range(_DRIFT_PIXELS):
+            nearby_metal = nearby_metal | xp.roll(nearby_metal, 1, axis) | xp.roll(nearby_metal, -1, axis)
+    return nearby_metal & (hu >= FAINT_METAL_HU)

@@ -23,12 +23,25 @@ class Trace(NamedTuple):
     share: Tensor
 
 
-def metal_trace(transform: Linogram, metal: Tensor) -> Trace:
-    return _trace(transform.project(blur(metal, BINOMIAL_3)))
+class Rays:
+    """The rays of a square image that cross its `metal`."""
+
+    def __init__(self, metal: Tensor) -> None:
+        self.transform = Linogram(ops.shape(metal)[0])
+        self._trace = _trace(self.transform.project(blur(metal, BINOMIAL_3)))
+
+    def bridged(self, image: Tensor, expected: Tensor | float = 1.0, offset: float = 0.0) -> Tensor:
+        """The image with those rays interpolated from the ones beside them, as shares of the `expected` linogram."""
+        measured = self.transform.project(image) + offset
+        return image - self.transform.invert(measured - expected * _bridge(measured / expected, self._trace))
+
+    def shadow(self) -> Tensor:
+        """Their share of the rays through each pixel."""
+        return ops.clip(self.transform.average(ops.cast(self._trace.rays, "float32")), 0.0, 1.0)
 
 
 @compiled
-def bridge(linogram: Tensor, trace: Trace) -> Tensor:
+def _bridge(linogram: Tensor, trace: Trace) -> Tensor:
     """The linogram with a straight line across each run of rays that cross metal."""
     flat = ops.reshape(linogram, (-1,))
     left = take_rows(flat, trace.left)

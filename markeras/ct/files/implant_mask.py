@@ -8,20 +8,22 @@ from markeras.ct.files.series import Series
 from markeras.ct.files.volumes.slices import load_volume
 from markeras.errors import InputError, blaming
 from markeras.io.nifti import LPS_RAS_FLIP, is_nifti
-from markeras.io.stacks import as_masks, read_masks
+from markeras.io.stacks import as_masks, read_stack
 
 _ON_THE_GRID_VOXELS = 0.1
 
 
 def read_implant_mask(path: Path, series: Series) -> np.ndarray:
-    """bool[slices, rows, columns]. A NIfTI mask is laid by its affine; other files have a page for each slice."""
-    mask = _from_nifti(path, series) if is_nifti(path) else read_masks(path).values
+    """Each voxel's share of metal. A NIfTI mask is laid by its affine; other files have a page for each slice."""
+    mask = _from_nifti(path, series) if is_nifti(path) else read_stack(path).values
     shape = (len(series.slices), *series.slices[0].shape)
     if mask.shape != shape:
         raise InputError(f"{path}: expected a mask of the series' shape {shape}; got {mask.shape}")
     if not mask.any():
         raise InputError(f"{path}: the mask is empty")
-    return mask
+    if mask.dtype.kind == "f" and mask.min() >= 0 and mask.max() <= 1:
+        return mask
+    return as_masks(mask, str(path))
 
 
 def _from_nifti(path: Path, series: Series) -> np.ndarray:
@@ -42,4 +44,4 @@ def _from_nifti(path: Path, series: Series) -> np.ndarray:
     ):
         raise InputError(f"{path}: the mask does not lie on the series' grid; resample it first")
     pages = volume.axial(voxels)[0][[one.frame for one in series.slices]] if volume else voxels.T
-    return as_masks(pages, str(path))
+    return pages

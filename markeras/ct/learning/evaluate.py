@@ -7,15 +7,17 @@ import numpy as np
 from tqdm import tqdm
 
 from markeras.constants import BLOOM_PIXELS
-from markeras.ct.correction.corrector import Corrector
-from markeras.ct.correction.screen import metal_mask
+from markeras.ct.correction.corrector import Corrected, Corrector
 from markeras.ct.learning.plan import KIND
 from markeras.ct.learning.scores import score_slice, summarise
+from markeras.ct.streaming import FAR_APART_MM, corrected_arrays
 from markeras.errors import InputError
+from markeras.training.plan import Example
 from markeras.training.records.manifest import Manifest
 from markeras.training.records.stream import read_examples
 
 UNCORRECTED = "uncorrected"
+_NEEDED = ("artifact", "clean", "residual", "share", "distance", "pixel_mm", "position_mm")
 
 
 def score_slices(
@@ -25,18 +27,32 @@ def score_slices(
     manifest = Manifest.read(data)
     if manifest.kind != KIND:
         raise InputError(f"{data}: holds {manifest.kind}; expected {KIND}")
-    features = {
-        name: manifest.features[name] for name in ("artifact", "clean", "residual", "share", "distance", "pixel_mm")
-    }
+    features = {name: kind for name, kind in manifest.features.items() if name in _NEEDED}
     rows = []
     for path in tqdm(manifest.paths(data, split), "Scoring", unit="shard", leave=False, disable=None):
-        for example in read_examples([path], features).as_numpy_iterator():
-            hu, pixel_mm = example["artifact"].astype(np.float32), float(example["pixel_mm"])
-            spacing_mm = (pixel_mm, pixel_mm)
-            streaks = example["residual"][example["distance"] > BLOOM_PIXELS].any()
-            if len(hu) == manifest.settings["matrix"] and streaks and metal_mask(hu, spacing_mm).any():
-                images = {name: one.correct(hu[None], spacing_mm).hu[0] for name, one in correctors.items()}
-                rows.append(score_slice(example, {UNCORRECTED: hu} | images, pixel_mm))
+        examples = read_examples([path], features).as_numpy_iterator()
+        if whole := [one for one in examples if len(one["artifact"]) == manifest.settings["matrix"]]:
+            rows += _score_shard(whole, correctors)
     if not rows:
         raise InputError(f"{data}: the {split} split has no full-size example with metal")
     return {name: summarise([row[name] for row in rows]) for name in rows[0]}, len(rows)
+
+
+def _score_shard(examples: list[Example], correctors: Mapping[str, Corrector]) -> list[dict[str, dict[str, float]]]:
+    """The examples of one shard have one pixel size, and those of a run lie side by side."""
+    hu, pixel_mm = [one["artifact"].astype(np.float32) for one in examples], float(examples[0]["pixel_mm"])
+    positions_mm = [float(one.get("position_mm", index * FAR_APART_MM)) for index, one in enumerate(examples)]
+    results = [{UNCORRECTED: Corrected(image, np.zeros(image.shape, bool))} for image in hu]
+    for name, corrector in correctors.items():
+        for found, outcome in zip(results, corrected_arrays(hu, (pixel_mm,) * 2, positions_mm, corrector), strict=True):
+            after = outcome.after.values
+            found[name] = (
+                found[UNCORRECTED]
+                if outcome.metal is None
+                else Corrected(after, outcome.metal, outcome.share, outcome.error_hu)
+            )
+    return [
+        score_slice(example, found, pixel_mm)
+        for example, found in zip(examples, results, strict=True)
+        if example["share"].any() and example["residual"][example["distance"] > BLOOM_PIXELS].any()
+    ]

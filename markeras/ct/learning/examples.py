@@ -1,129 +1,138 @@
-"""Training examples for the image job: a clean slice and a seed to its artifact, its targets and its guides."""
+"""Training examples for the series job: runs of clean slices and a seed to the network's inputs and its targets."""
 
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Literal
 
 import numpy as np
-from keras import ops
+from keras import ops, tree
 from numpy.random import Generator
 from scipy import ndimage
 
 from markeras.backend import compiled
-from markeras.constants import BLOOM_PIXELS
-from markeras.ct.correction import guided
+from markeras.constants import AIR_HU, BLOOM_PIXELS, BODY_HU, HU_RANGE, METAL_HU
+from markeras.ct.correction import guided, screen
+from markeras.ct.correction.corrector import Corrector
 from markeras.ct.correction.filters import halve
-from markeras.ct.correction.guides import Guides, make_guides
-from markeras.ct.correction.screen import first_guess
+from markeras.ct.correction.passes import Work
 from markeras.ct.files.slices import CtSlice
+from markeras.ct.learning.scenes import draw_scene
+from markeras.ct.learning.settings import SliceData
 from markeras.ct.learning.views import draw_view, render
-from markeras.networks.store import find_model
+from markeras.networks.store import ModelFile
 from markeras.simulation.artifact import add_artifacts
-from markeras.simulation.placement import Survey
-from markeras.simulation.scanner import Scanner, draw_scanner, scanner_beam, zhang_yu_scanner
-from markeras.simulation.scene import Metal, Scene, compose
+from markeras.simulation.scanner import scanner_beam
+from markeras.simulation.scene import Scene
 from markeras.training.plan import NUMBER, Example
 
-# docs/training.md says what each one holds.
-FEATURES = {
-    **dict.fromkeys(("artifact", "clean", "residual", "implant", "li", "nmar", "prior"), "int16"),
-    **dict.fromkeys(("metal", "shadow", "share", "distance"), "uint8"),
-    "pixel_mm": NUMBER,
+# What one unit of each image is stored as, in a byte. docs/training.md says what each feature holds.
+BYTES_PER_UNIT = {
+    **dict.fromkeys(("metal", "distance"), 1.0),
+    **dict.fromkeys(("shadow", "share", "nearby_metal"), 255.0),
+    **dict.fromkeys(("prior_error", "below_error", "above_error"), 0.25),
+    **dict.fromkeys(("below_mm", "above_mm"), 20.0),
 }
-_VISIBLE_HU = 4000
-_TRIES = 6
-_ZHANG_YU_METALS = ("titanium", "iron", "copper", "gold")
-# In this share of the examples the metal makes no streaks, and the network learns to leave it be.
+FEATURES = {
+    **dict.fromkeys(("artifact", "clean", "residual", "implant", "li", "nmar", "prior", "below", "above"), "int16"),
+    **dict.fromkeys(BYTES_PER_UNIT, "uint8"),
+    **dict.fromkeys(("pixel_mm", "position_mm"), NUMBER),
+}
+# In this share of the runs the metal makes no streaks, and the network learns to leave it be.
 _STREAKLESS = 0.03
-# In this share it comes without caps, packing or air, so that the network paints in none that it cannot see.
-_BARE = 0.35
+# In this share the field is round, and its padding counts as air.
+_ROUND_FIELD = 0.4
+# Of the binned examples, this share is for the first pass.
+_FIRST_PASS = 0.45
+_BETWEEN_RUNS_MM = 1000.0
+_LEAST_WINDOW = 128
+
+_pass_inputs = compiled(guided.pass_inputs, xla=False)
 
 
 @dataclass(frozen=True)
 class SliceJob:
-    """Examples from slices of one patient and one pixel size, which are scanned together."""
+    """`full` and `coarse` examples from runs of one patient's slices on one grid, which are scanned together."""
 
     split: str
     patient: str
-    sources: tuple[CtSlice, ...]
-    seed: tuple[int, ...]
-    matrix: int
-    implants: tuple[str, ...]
-    simulation: Literal["varied", "zhang-yu"]
-    coarse_share: float
-    prior_model: Path | None
+    runs: tuple[tuple[CtSlice, ...], ...]
+    full: int
+    coarse: int
+    seed: int
+    data: SliceData
+    prior: ModelFile | None
+    series: bool
 
     def examples(self) -> Iterator[Example]:
-        shared, *rngs = np.random.default_rng(self.seed).spawn(1 + len(self.sources))
-        varied = self.simulation == "varied"
-        view = draw_view(self.sources[0], self.matrix, shared, varied=varied)
-        scanners = [draw_scanner(rng, view.pixel_mm) if varied else zhang_yu_scanner() for rng in rngs]
-        scenes = [
-            self._scene(render(source, view, rng), view.pixel_mm, scanner, rng)
-            for source, scanner, rng in zip(self.sources, scanners, rngs, strict=True)
-        ]
-        beam = scanner_beam(self.matrix, view.pixel_mm, shared if varied else None)
-        for hu, scene, scanner, rng in zip(
-            add_artifacts(scenes, scanners, beam, rngs), scenes, scanners, rngs, strict=True
-        ):
-            clean = np.clip(scene.clean, *scanner.hu_range)
-            distance = _distance(scene.share)
-            bloom = ndimage.gaussian_filter(scene.metal_hu, max(0.22 / scanner.cutoff_per_mm / view.pixel_mm, 0.5))
-            bloom *= distance <= BLOOM_PIXELS
-            if varied and rng.random() < _STREAKLESS:
-                hu = np.minimum(clean + (bloom if rng.random() < 0.5 else scene.metal_hu), scanner.hu_range[1])
-            # The implant's own brightness is whatever the scan shows, up to what its bloom can explain.
-            truth = {"clean": clean, "implant": np.clip(hu - clean, 0, 1.5 * bloom), "share": scene.share}
-            yield self._example(
-                np.rint(hu, dtype="f"), truth, distance, view.pixel_mm, rng.random() < self.coarse_share
-            )
+        rng = np.random.default_rng(self.seed)
+        # The slices as each pass finds them.
+        passes = [list(self._scanned(rng))]
+        if self.prior:
+            corrector = Corrector("unet", self.prior.path)
+            with ThreadPoolExecutor(1) as worker:
+                for _ in range(corrector.previews if self.series else 1):
+                    passes.append(list(corrector.previewed(passes[-1], worker)))
+        # Those with metal come first.
+        ranked = np.argsort([rng.random() + (one.guess is None) for one in passes[0]])
+        for index in sorted(ranked[: self.full]):
+            yield self._example(passes[-1][index], rng, half=False)
+        for index in ranked[: self.coarse]:
+            first = len(passes) < 3 or rng.random() < _FIRST_PASS
+            yield self._example(passes[0 if first else 1][index], rng, half=True)
 
-    def _scene(self, clean: np.ndarray, pixel_mm: float, scanner: Scanner, rng: Generator) -> Scene:
-        survey = Survey(clean, pixel_mm)
-        names = rng.choice(self.implants, 1 + (rng.random() < 0.15), p=survey.odds(self.implants))
-        bare = rng.random() < _BARE and "contrast" not in names
-        for _ in range(_TRIES):
-            parts = [part for name in names for part in survey.place(name, rng)]
-            if bare:
-                parts = [part for part in parts if isinstance(part, Metal)]
-            if self.simulation == "zhang-yu":
-                material = str(rng.choice(_ZHANG_YU_METALS))
-                parts = [replace(part, material=material) if isinstance(part, Metal) else part for part in parts]
-            scene = compose(clean, pixel_mm, parts, scanner.slice_mm, rng)
-            if (scene.metal_hu + scene.clean).max() > _VISIBLE_HU or "contrast" in names:
-                break
-        return scene
+    def _scanned(self, rng: Generator) -> Iterator[Work]:
+        """Every slice with its truth as its `source`. The runs lie end to end, out of one another's reach."""
+        varied, scenes = self.data.simulation == "varied", []
+        view = draw_view(self.runs[0][0], self.data.matrix, rng, varied=varied)
+        for run in self.runs:
+            z_mm = np.array([one.position_mm - run[len(run) // 2].position_mm for one in run])
+            z_mm *= rng.uniform(0.8, 1.15) if varied else 1
+            scenes.append(draw_scene(render(run, view, rng), view.pixel_mm, z_mm, self.data, rng))
+        beam = scanner_beam(self.data.matrix, view.pixel_mm, rng if varied else None)
+        for number, (scene, scanned) in enumerate(zip(scenes, add_artifacts(scenes, beam, rng), strict=True)):
+            streakless = varied and rng.random() < _STREAKLESS
+            if varied and rng.random() < _ROUND_FIELD:
+                corners = np.hypot(*np.indices(scanned.shape[1:]) - (view.matrix - 1) / 2) > view.matrix / 2
+                scanned[:, corners], scene.clean[:, corners], scene.share[:, corners] = AIR_HU, AIR_HU, 0
+            for index, hu in enumerate(scanned):
+                one = _work(scene, index, hu, streakless=streakless)
+                yield replace(one, position_mm=one.position_mm + number * _BETWEEN_RUNS_MM)
 
-    def _example(self, hu: np.ndarray, truth: Example, distance: np.ndarray, pixel_mm: float, coarse: bool) -> Example:
-        guess = first_guess(hu, (pixel_mm, pixel_mm), truth["share"] > 0).astype(np.float32)
-        guide = _coarse_guides if coarse else _fine_guides(self.prior_model)
+    def _example(self, one: Work, rng: Generator, *, half: bool) -> Example:
+        hu, guess, *rest = one.arguments()
+        guess = np.zeros_like(hu) if guess is None else guess.astype(np.float32)
+        given = tree.map_structure(lambda x: x if x is None else ops.convert_to_tensor(x), (hu, guess, *rest))
         images = {
-            name: np.asarray(image) for name, image in guide(*map(ops.convert_to_tensor, (hu, guess)))._asdict().items()
+            name: np.asarray(image)
+            for name, image in _pass_inputs(*given, half=half, series=self.series)._asdict().items()
         }
-        if coarse:
-            truth = {name: halve(image) for name, image in truth.items()}
-            distance = halve(distance, np.minimum)
-        images |= truth | {
-            "shadow": images["shadow"] * 255,
-            "share": np.ceil(truth["share"] * 255),
-            "distance": distance,
+        for name, image in one.source.items():
+            images[name] = image if not half else halve(image, np.minimum) if name == "distance" else halve(image)
+        images["share"] = np.ceil(images["share"] * 255) / 255
+        images["residual"] = np.rint(images["artifact"]) - np.rint(images["clean"])
+        window = _window(images, self.data.window, rng) if self.data.window and self.split == "train" else np.s_[:]
+        example = {
+            name: _stored(images[name][window] * BYTES_PER_UNIT.get(name, 1), kind)
+            for name, kind in FEATURES.items()
+            if kind != NUMBER
         }
-        example = {name: np.rint(image).astype(FEATURES[name]) for name, image in images.items()}
-        residual = example["artifact"] - example["clean"]
-        return example | {"residual": residual, "pixel_mm": np.array(pixel_mm * (2 if coarse else 1), np.float32)}
+        numbers = {"pixel_mm": one.pixel_mm * (1 + half), "position_mm": one.position_mm}
+        return example | {name: np.array(value, np.float32) for name, value in numbers.items()}
 
 
-_coarse_guides = compiled(guided.coarse_guides, xla=False)
-
-
-@functools.cache
-def _fine_guides(prior_model: Path | None) -> Callable[..., Guides]:
-    if prior_model is None:
-        return compiled(make_guides, xla=False)
-    network = find_model(prior_model, "unet").load()
-    return compiled(lambda hu, guess: guided.refined_guides(network, hu, guess), xla=False)
+def _work(scene: Scene, index: int, hu: np.ndarray, *, streakless: bool) -> Work:
+    scanner, share = scene.scanner, scene.share[index]
+    clean, distance = np.clip(scene.clean[index], *scanner.hu_range), _distance(share)
+    bloom = ndimage.gaussian_filter(scene.metal_hu[index], max(0.22 / scanner.cutoff_per_mm / scene.pixel_mm, 0.5))
+    bloom *= distance <= BLOOM_PIXELS
+    hu = np.rint(np.clip(clean + bloom if streakless else hu, *scanner.hu_range), dtype="f")
+    clean = np.clip(clean, *HU_RANGE)
+    # The implant's own brightness is whatever the scan shows, up to what its bloom can explain.
+    implant = np.clip(np.minimum(hu, HU_RANGE[1]) - clean, 0, 1.5 * bloom)
+    bright = hu >= METAL_HU
+    guess = bright if bright.any() else screen.faint_metal(hu, share > 0) if share.any() else None
+    truth = {"clean": clean, "implant": implant, "share": share, "distance": distance}
+    return Work(float(scene.z_mm[index]), scene.pixel_mm, lambda: hu, guess, truth)
 
 
 def _distance(share: np.ndarray) -> np.ndarray:
@@ -131,3 +140,22 @@ def _distance(share: np.ndarray) -> np.ndarray:
     if not share.any():
         return np.full(share.shape, 255.0)
     return np.minimum(np.ceil(ndimage.distance_transform_edt(share == 0)), 255)
+
+
+def _window(images: Example, most: int, rng: Generator) -> tuple[slice, ...]:
+    """The box around the body and the metal, cut to `most` pixels a side at a random place that holds some metal."""
+    solid = images["distance"] == 0
+    metal = np.argwhere(solid if solid.any() else images["clean"] == images["clean"].max())
+    matter, window = (images["clean"] > BODY_HU) | solid, []
+    for axis, anchor in enumerate(metal[rng.integers(len(metal))]):
+        lines, size = np.append(np.flatnonzero(matter.any(1 - axis)), anchor), matter.shape[axis]
+        low, high = max(lines.min() - 16, 0), min(lines.max() + 16, size)
+        side = min(max(min(high - low, most), _LEAST_WINDOW), size)
+        start = np.clip(anchor - int(side * rng.uniform(0.2, 0.8)), min(low, high - side), max(low, high - side))
+        start = np.clip(start, 0, size - side)
+        window.append(slice(start, start + side))
+    return tuple(window)
+
+
+def _stored(image: np.ndarray, kind: str) -> np.ndarray:
+    return np.rint(image).clip(np.iinfo(kind).min, np.iinfo(kind).max).astype(kind)

@@ -1,107 +1,61 @@
 """Which clean slices become which examples: split and balanced by patient, and fixed by a seed."""
 
-import hashlib
 import math
-import sys
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
-from tqdm import tqdm
+from numpy.random import Generator
 
-from markeras.constants import BODY_HU
-from markeras.ct.correction.guided import SIZE_MULTIPLE
-from markeras.ct.correction.screen import metal_mask
-from markeras.ct.files.finding import find_ct
 from markeras.ct.files.slices import CtSlice
+from markeras.ct.learning.clean import Stack, clean_stacks
 from markeras.ct.learning.examples import FEATURES, SliceJob
+from markeras.ct.learning.settings import SliceData
 from markeras.errors import InputError
 from markeras.networks.store import find_model, named_model
-from markeras.settings import as_table, require_range
-from markeras.simulation.implants import IMPLANTS
+from markeras.settings import as_table
 from markeras.tomography.projectors import LANES
 from markeras.training.plan import Plan, split_patients
 
 KIND = "slices"
+# In a run, some slices lie past the implant's ends, and serve only as neighbours.
+_USED_SHARE = 0.875
+# The odds of each length of run. Single slices keep the network good where positions are not known.
+_RUN_ODDS = {1: 0.28, 4: 0.17, 6: 0.15, 8: 0.3, 16: 0.1}
+_WIDEST_STEP_MM = 5.5
 
 
-@dataclass(frozen=True)
-class SliceData:
-    """A recipe's [data] table. docs/training.md describes each setting."""
-
-    examples: int = 1024
-    held_out_examples: int = 64
-    validation: float | tuple[str, ...] = 0.1
-    test: float | tuple[str, ...] = 0.0
-    patients: int = 0
-    balance: float = 1.0
-    seed: int = 0
-    matrix: int = 512
-    implants: tuple[str, ...] = tuple(IMPLANTS)
-    simulation: Literal["varied", "zhang-yu"] = "varied"
-    coarse_share: float = 0.0
-    prior_from: str = "unet"
-
-    def __post_init__(self) -> None:
-        require_range(self, 1, 1e7, "examples", "held_out_examples")
-        require_range(self, 0, 1, "validation", "test", "balance", "coarse_share")
-        require_range(self, 0, math.inf, "patients", "seed")
-        if self.matrix % SIZE_MULTIPLE or not 64 <= self.matrix <= 1024:
-            raise InputError(f"matrix must be a multiple of {SIZE_MULTIPLE} from 64 to 1024; got {self.matrix}")
-        if not self.implants or set(self.implants) - set(IMPLANTS):
-            raise InputError(f"implants must be some of {', '.join(IMPLANTS)}; got {list(self.implants)}")
-
-
-def plan_slices(source: Path, data: SliceData) -> Plan:
-    patients, digest = _clean_slices(source)
+def plan_slices(source: Path, data: SliceData, *, series: bool = False) -> Plan:
+    """With `series`, the examples are for a network that sees the neighbouring slices."""
+    patients, digest = clean_stacks(source, data)
     splits = split_patients(patients, data.seed, data.validation, data.test)
     prior = find_model(named_model(data.prior_from), "unet") if data.prior_from else None
+    with_runs = series and prior is not None and prior.settings["series"] and data.simulation == "varied"
     jobs = []
     for number, split in enumerate(("train", "validation", "test")):
-        rng = np.random.default_rng([data.seed, number])
         members = [name for name in splits if splits[name] == split]
         if split == "train" and data.patients:
             if data.patients > len(members):
                 raise InputError(f"patients is {data.patients}, but {source} leaves {len(members)} to train on")
-            members = sorted(rng.permutation(members)[: data.patients].tolist())
-        weights = [len(patients[name]) ** (1 - data.balance) for name in members]
+            members = sorted(np.random.default_rng(data.seed).permutation(members)[: data.patients].tolist())
+        # Held-out examples show the same scans in every stage.
+        rng = np.random.default_rng([data.seed, number, data.stage * (split == "train")])
+        weights = [sum(stack.interest.sum() for stack in patients[name]) ** (1 - data.balance) for name in members]
         counts = _apportion(data.examples if split == "train" else data.held_out_examples, weights)
         for name, count in zip(members, counts, strict=True):
-            for sources in _batches(patients[name], count, rng):
-                seed = (data.seed, number, int(rng.integers(2**62)))
-                how = (data.matrix, data.implants, data.simulation, data.coarse_share, prior.path if prior else None)
-                jobs.append(SliceJob(split, name, sources, seed, *how))
-    settings = as_table(data) | {"prior_from": prior.sha256 if prior else "", "clean_sha256": digest}
+            for full, coarse in _quotas(count, data.coarse_share):
+                runs = _runs(patients[name], max(full, coarse), rng, with_runs=with_runs)
+                jobs.append(SliceJob(split, name, runs, full, coarse, int(rng.integers(2**62)), data, prior, series))
+    uids = {
+        str(getattr(stack.slices[0], "series_uid", name)): splits[name] for name in splits for stack in patients[name]
+    }
+    settings = as_table(data) | {
+        "prior_from": prior.sha256 if prior else "",
+        "clean_sha256": digest,
+        "series": uids,
+        "for_series": series,
+    }
     return Plan(KIND, FEATURES, settings, jobs)
-
-
-def _clean_slices(source: Path) -> tuple[dict[str, list[CtSlice]], str]:
-    """Each patient's usable slices, and a digest of their pixels. What is left out is named."""
-    found = find_ct(source, progress=True)
-    reasons = [refusal.reason for refusal in found.refused]
-    usable: dict[str, CtSlice] = {}
-    for one in tqdm(found.slices, "Checking slices", unit="slice", leave=False, delay=1, disable=None):
-        try:
-            hu = one.read().padding_as_air()
-        except InputError as error:
-            reasons.append(str(error))
-            continue
-        if metal_mask(hu, one.pixel_mm).any():
-            reasons.append(f"{one.path}: {'' if one.frame is None else f'slice {one.frame} '}may hold metal")
-        elif (hu > BODY_HU).mean() > 0.005:
-            # A copy of a slice under another name or patient would leak across the splits.
-            usable.setdefault(hashlib.sha256(hu.tobytes()).hexdigest(), one)
-    for reason in dict.fromkeys(reasons):
-        tqdm.write(f"Left out: {reason}", sys.stderr)
-    if not usable:
-        raise InputError(f"{source}: no clean CT slice found")
-    patients = defaultdict(list)
-    for _, one in sorted(usable.items()):
-        patients[one.patient_id].append(one)
-    return patients, hashlib.sha256("".join(sorted(usable)).encode()).hexdigest()
 
 
 def _apportion(total: int, weights: Sequence[float]) -> list[int]:
@@ -109,10 +63,31 @@ def _apportion(total: int, weights: Sequence[float]) -> list[int]:
     return np.diff(edges).tolist()
 
 
-def _batches(slices: Sequence[CtSlice], count: int, rng: np.random.Generator) -> list[tuple[CtSlice, ...]]:
-    """`count` of a patient's slices, each as often as the others, in batches that share a grid."""
-    order = np.concatenate([rng.permutation(len(slices)) for _ in range(count // len(slices) + 1)])[:count]
-    grids = defaultdict(list)
-    for index in order:
-        grids[slices[index].shape, slices[index].pixel_mm].append(slices[index])
-    return [tuple(grid[first : first + LANES]) for grid in grids.values() for first in range(0, len(grid), LANES)]
+def _quotas(count: int, coarse_share: float) -> Iterator[tuple[int, int]]:
+    """How many full-size and binned examples each job makes. One simulated slice can give one of each."""
+    coarse = round(count * coarse_share)
+    evenly = [1.0] * math.ceil(max(coarse, count - coarse) / (LANES * _USED_SHARE))
+    return zip(_apportion(count - coarse, evenly), _apportion(coarse, evenly), strict=True)
+
+
+def _runs(stacks: Sequence[Stack], wanted: int, rng: Generator, *, with_runs: bool) -> tuple[tuple[CtSlice, ...], ...]:
+    """Runs of neighbouring slices on one grid, about slices drawn by their interest, that hold `wanted` or more."""
+
+    def drawn(weights: Sequence[float] | np.ndarray) -> int:
+        return int(rng.choice(len(weights), p=np.divide(weights, np.sum(weights))))
+
+    first = stacks[drawn([stack.interest.sum() for stack in stacks])].slices[0]
+    alike = [one for one in stacks if (one.slices[0].shape, one.slices[0].pixel_mm) == (first.shape, first.pixel_mm)]
+    length = list(_RUN_ODDS)[drawn(list(_RUN_ODDS.values()))] if with_runs else 1
+    left, runs = wanted if length == 1 else min(math.ceil(wanted / _USED_SHARE), LANES), []
+    while left:
+        stack = alike[drawn([stack.interest.sum() for stack in alike])]
+        middle, count = drawn(stack.interest), min(length, left)
+        step_mm = np.ptp([stack.slices[0].position_mm, stack.slices[-1].position_mm]) / max(len(stack.slices) - 1, 1)
+        stride = 1 if rng.random() < 0.6 else int(rng.integers(max(int(_WIDEST_STEP_MM / max(step_mm, 0.1)), 1))) + 1
+        # At times one slice is missing.
+        offsets = np.delete(np.arange(count + 1), rng.integers(count) if rng.random() < 0.15 else count)
+        indices = middle + stride * (offsets - offsets[count // 2])
+        runs.append(tuple(stack.slices[index] for index in indices if 0 <= index < len(stack.slices)))
+        left -= len(runs[-1])
+    return tuple(runs)

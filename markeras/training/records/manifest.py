@@ -9,7 +9,7 @@ from markeras.errors import InputError, blaming, check_version
 from markeras.io.atomic import whole_file
 from markeras.training.plan import Plan
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 
 
@@ -51,7 +51,11 @@ class Manifest:
         if not parts:
             return None
         first = next(iter(parts.values()))
-        if any((part.kind, part.features) != (first.kind, first.features) for part in parts.values()):
+        # Builds by different releases train together on the features that all of them have.
+        features = {
+            name: kind for name, kind in first.features.items() if all(name in p.features for p in parts.values())
+        }
+        if any(part.kind != first.kind for part in parts.values()):
             raise InputError(f"{folder}: its folders hold different kinds of shards")
         shards = [shard | {"name": f"{name}/{shard['name']}"} for name, part in parts.items() for shard in part.shards]
         splits: dict[str, str] = {}
@@ -59,7 +63,7 @@ class Manifest:
             if splits.setdefault(shard["patient"], shard["split"]) != shard["split"]:
                 raise InputError(f"{folder}: patient {shard['patient']!r} is in two splits; name the held-out patients")
         settings = {name: part.settings for name, part in parts.items()}
-        return cls(first.kind, first.features, settings, shards, all(part.complete for part in parts.values()))
+        return cls(first.kind, features, settings, shards, all(part.complete for part in parts.values()))
 
     def write(self, folder: Path) -> None:
         with whole_file(folder / MANIFEST, durable=True) as partial:

@@ -18,11 +18,11 @@ _CELL = 4
 def crop_patches(example: Images, draws: Tensor, *, size: int, focus: Focus | None = None) -> Tensor:
     """Patches [count, size, size, images], placed by uniform `draws` [count, DRAWS].
 
-    An example that is smaller than a patch repeats its edge.
+    An example that is smaller than a patch repeats its edge, and a number fills its patch.
     """
-    first = next(iter(example.values()))
-    rows, columns = ops.shape(first)
-    coarse = {name: ops.cast(image[::_CELL, ::_CELL], "float32") for name, image in example.items()}
+    images = {name: image for name, image in example.items() if len(image.shape)}
+    rows, columns = ops.shape(next(iter(images.values())))
+    coarse = {name: ops.cast(image[::_CELL, ::_CELL], "float32") for name, image in images.items()}
     odds = focus(coarse) if focus else ops.ones_like(next(iter(coarse.values())))
     cumulative = ops.cumsum(ops.reshape(odds, (-1,)) + 1e-6)
     cell = ops.cast(ops.searchsorted(cumulative, draws[:, 0] * cumulative[-1]), "int32")
@@ -38,5 +38,5 @@ def crop_patches(example: Images, draws: Tensor, *, size: int, focus: Focus | No
     across = lines(cell % cells_across, columns, draws[:, 3], draws[:, 4])
     upright = draws[:, 5:] < 0.5
     index = ops.where(upright, down, across)[:, :, None] + ops.where(upright, across, down)[:, None, :]
-    pixels = ops.stack([ops.reshape(ops.cast(image, "float32"), (-1,)) for image in example.values()], -1)
-    return take_rows(pixels, index)
+    pixels = [ops.broadcast_to(ops.cast(image, "float32"), (rows, columns)) for image in example.values()]
+    return take_rows(ops.stack([ops.reshape(image, (-1,)) for image in pixels], -1), index)

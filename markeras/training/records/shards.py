@@ -1,6 +1,8 @@
 """Write a plan's examples as TFRecord shards, one for each job. An interrupted build resumes."""
 
+import os
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,12 +15,20 @@ from markeras.training.plan import Job, Plan
 from markeras.training.records.manifest import MANIFEST, Manifest
 from markeras.training.records.schema import encode
 
+# A job holds up to a gigabyte, and Python's lock lets few run at once.
+_MOST_WORKERS = 4
+
 
 def build_shards(plan: Plan, folder: Path) -> Manifest:
     pending = begin_build(plan, folder)
     done = len(plan.jobs) - len(pending)
-    for job, path in tqdm(pending, "Building", total=len(plan.jobs), initial=done, unit="shard", disable=None):
-        write_shard(job, plan.features, path)
+    workers = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_WORKERS))
+    try:
+        written = workers.map(lambda pair: write_shard(pair[0], plan.features, pair[1]), pending)
+        for _ in tqdm(written, "Building", total=len(plan.jobs), initial=done, unit="shard", disable=None):
+            pass
+    finally:
+        workers.shutdown(cancel_futures=True)
     return finish_build(plan, folder)
 
 
@@ -26,7 +36,7 @@ def begin_build(plan: Plan, folder: Path) -> list[tuple[Job, Path]]:
     """Claim `folder` for the plan, and list the shards that it still lacks."""
     manifest = Manifest.of(plan)
     if (folder / MANIFEST).exists():
-        if replace(Manifest.read(folder), complete=False) != manifest:
+        if replace(Manifest.read(folder), complete=False, version=manifest.version) != manifest:
             raise InputError(f"{folder}: holds shards from other data or settings; choose another folder")
     elif folder.exists() and any(not path.name.startswith(PARTIAL_PREFIX) for path in folder.iterdir()):
         raise InputError(f"{folder}: is not empty, and holds no shards; choose another folder")

@@ -9,8 +9,8 @@ from markeras.constants import AIR_HU
 from markeras.simulation.insertion import scan_with
 from markeras.simulation.phantoms import FIELD_MM, pelvis, tandem_and_ovoids
 from markeras.simulation.scanner import Scanner
-from markeras.simulation.scene import Metal, Soft, compose, moved
-from markeras.simulation.shapes import ball, rod
+from markeras.simulation.scene import compose
+from markeras.simulation.shapes import Metal, Soft, ball, moved, rod
 
 MATRIX = 512
 PIXEL_MM = FIELD_MM / MATRIX
@@ -20,7 +20,7 @@ Y_MM, X_MM = (np.indices(CLEAN.shape) - (MATRIX - 1) / 2) * PIXEL_MM
 
 def scan(parts):
     """The slice before and after correction, and the truth."""
-    result = scan_with([CLEAN], PIXEL_MM, [parts], Scanner(), np.random.default_rng(0))
+    result = scan_with([CLEAN], PIXEL_MM, parts, Scanner(), np.random.default_rng(0))
     return result.artifact[0], markeras.reduce(result.artifact[0], PIXEL_MM), result.clean[0]
 
 
@@ -87,7 +87,9 @@ def test_metal_without_streaks_comes_out_nearly_unchanged(blur):
 
 def test_contrast_and_enamel_keep_their_values_and_move_no_tissue():
     parts = [*moved([Soft(ball(16), 3400, 200)], -40, -20), *moved([Soft(ball(7), 2800)], 30, 20)]
-    before = np.rint(np.minimum(compose(CLEAN, PIXEL_MM, parts, 1, np.random.default_rng(0)).clean, 3071))
+    before = np.rint(
+        np.minimum(compose(CLEAN[None], PIXEL_MM, [0], parts, Scanner(), np.random.default_rng(0)).clean[0], 3071)
+    )
     change = markeras.reduce(before, PIXEL_MM) - before
     far_tissue = (ndimage.distance_transform_edt(before < 2500) * PIXEL_MM > 30) & (np.abs(before) < 200)
     assert not change[before >= 2500].any() and abs(change[far_tissue].mean()) < 1 and change[far_tissue].std() < 4

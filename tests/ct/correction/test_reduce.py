@@ -12,7 +12,7 @@ from scipy import ndimage
 import markeras
 from markeras.ct.commissioning.image_metrics import rmse
 from markeras.ct.correction.keeping import streaks_among
-from markeras.ct.correction.screen import holds_metal, neighbours
+from markeras.ct.correction.screen import holds_metal
 from markeras.ct.learning.scores import scored_regions
 from markeras.errors import InputError
 from markeras.networks.store import shipped_model
@@ -32,9 +32,7 @@ def applicator_scan(matrix=MATRIX, field_mm=FIELD_MM):
     margin = (len(whole) - matrix) // 2
     clean = whole[margin:-margin, margin:-margin] if margin > 0 else np.pad(whole, -margin, constant_values=-1000)
     scanner = Scanner(cutoff_per_mm=min(0.5, 0.5 / pixel_mm))
-    return [
-        image[0] for image in scan_with([clean], pixel_mm, [tandem_and_ovoids()], scanner, np.random.default_rng(0))
-    ]
+    return [image[0] for image in scan_with([clean], pixel_mm, tandem_and_ovoids(), scanner, np.random.default_rng(0))]
 
 
 def error_left(corrected, artifact, clean, share, pixel_mm):
@@ -124,13 +122,6 @@ def test_a_streaks_fading_tail_is_corrected_and_a_faint_peak_within_it_is_kept()
     assert np.flatnonzero(~streaks[4]).tolist() == [*range(12), 30]
 
 
-@given(st.lists(st.tuples(st.booleans(), st.integers(-60, 60)), min_size=1, max_size=20))
-def test_neighbours_are_the_slices_with_metal_within_10_mm(slices):
-    has_metal, half_mm = map(np.array, zip(*slices, strict=True))
-    for own, near in zip(half_mm, neighbours(has_metal, half_mm / 2), strict=True):
-        assert sorted(near) == np.flatnonzero(has_metal & (abs(half_mm - own) <= 20)).tolist()
-
-
 @pytest.mark.parametrize(
     ("hu", "options", "words"),
     [
@@ -140,6 +131,7 @@ def test_neighbours_are_the_slices_with_metal_within_10_mm(slices):
         (np.zeros((64, 4000)), {}, "outside the limits"),
         (pelvis(64), {"pixel_mm": 0}, "outside the limits"),
         (pelvis(64), {"pixel_mm": (1, 1, 3)}, "two for rows and columns"),
+        (np.stack([pelvis(64)] * 2), {"positions_mm": [3, 1]}, "one rising position for each"),
         (pelvis(64), {"method": "best"}, "method must be one of"),
         (pelvis(64), {"model": shipped_model("rl-arcnn")}, "expected a model for unet"),
         (pelvis(64), {"model": __file__}, "not a model"),

@@ -94,7 +94,7 @@ def test_only_slices_within_ten_mm_of_metal_change(tmp_path, orientation):
     output = only_output(reduce(tmp_path / "in", tmp_path / "out", corrector))
     hu[2:6] = corrected(hu[2:6])
     np.testing.assert_array_equal(hu_by_pydicom(output), hu)
-    assert [mask.sum() for call in corrector.calls for mask in call.nearby_metal] == [9, 0, 9, 9]
+    assert sorted(call.guess.sum() for call in corrector.calls) == [0, 0, 0, 9]
 
 
 @pytest.mark.parametrize(
@@ -155,7 +155,8 @@ def test_padding_is_found_and_kept(tmp_path, stored, declared, signed):
     write_series(tmp_path / "in", edit=pad)
     corrector = FakeCorrector()
     output = only_output(reduce(tmp_path / "in", tmp_path / "out", corrector))
-    assert all((call.padding == outside).all() for call in corrector.calls)
+    assert corrector.calls and all((call.read()[outside] == -1000).all() for call in corrector.calls)
+    assert all(call.read()[24, 12] == -1024 for call in corrector.calls)
     assert all((one.pixel_array[outside] == stored).all() for one in datasets_in(output))
 
 
@@ -178,7 +179,7 @@ def test_matrices(tmp_path, shape, pixel_mm):
     np.testing.assert_array_equal(
         hu_of(only_output(reduce(tmp_path / "in", tmp_path / "out", corrector))), corrected(hu)
     )
-    assert corrector.calls[0].pixel_mm == tuple(pixel_mm)
+    assert corrector.calls[0].pixel_mm == np.mean(pixel_mm)
 
 
 @pytest.mark.parametrize(
@@ -245,7 +246,7 @@ def test_nifti_comes_back_as_nifti(tmp_path, name, dtype, axes):
     hu[:7] = corrected(hu[:7])
     np.testing.assert_array_equal(output.get_fdata(), hu.T.transpose(axes))
     np.testing.assert_array_equal(output.affine, affine)
-    assert (output.get_data_dtype(), corrector.calls[0].pixel_mm) == (np.dtype(dtype), (1.25, 1.5))
+    assert (output.get_data_dtype(), corrector.calls[0].pixel_mm) == (np.dtype(dtype), 1.375)
     assert "already corrected by markeras" in reduce(path, tmp_path / "again").refused[0]
 
 

@@ -46,7 +46,7 @@ def test_a_volume_comes_back_in_its_format(tmp_path, suffix, written, dtype, com
         source.GetPixelID(),
         "Physics",
     )
-    assert corrector.calls[0].pixel_mm == (1.25, 1.5)
+    assert corrector.calls[0].pixel_mm == 1.375
     mask = sitk.ReadImage(*(tmp_path / "in").rglob("metal-mask.nii.gz"))
     np.testing.assert_array_equal(sitk.GetArrayFromImage(mask), HU >= 2500)
     for image in (output, mask):

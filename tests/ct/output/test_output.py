@@ -214,9 +214,9 @@ assert not {"tensorflow", "keras", "scipy"} & set(sys.modules)
 
 def test_memory_does_not_grow_with_the_pixels_of_a_series(tmp_path):
     class Forgetful(FakeCorrector):
-        def correct(self, *arguments, **options):
+        def finish(self, one):
             self.calls.clear()
-            return super().correct(*arguments, **options)
+            return super().finish(one)
 
     def peak_bytes(count):
         write_new_series(tmp_path / f"{count}", body(count, range(0, count, 12), (192, 192)), pixel_mm=1, slice_mm=5)

@@ -95,18 +95,26 @@ def knee_prosthesis(centre: np.ndarray, axes: np.ndarray, rng: Random) -> list[S
     return [*parts, Solid.rod(top, top - up * rng.uniform(25, 70), rng.uniform(5, 8))]
 
 
-def hip_prosthesis(centre: np.ndarray, axes: np.ndarray, rng: Random) -> list[Solid]:
-    """A ball in a cup, on a neck and a tapering stem."""
-    front, _, up = axes
-    radius, neck = rng.uniform(11, 20), unit(up + front)
-    shoulder = centre - neck * rng.uniform(30, 45)
-    liner = Solid.at("ball", centre, (radius + 5,) * 3)
-    return [
-        Solid.at("ball", centre, (radius,) * 3),
-        Solid.at("dome", centre, (radius + rng.uniform(7, 10),) * 3, frame(neck), [liner]),
-        Solid.rod(shoulder - neck * 5, centre, 6),
-        Solid.at("dome", shoulder, (rng.uniform(9, 15), 7, rng.uniform(80, 130)), frame(-up, front)),
-    ][:: rng.choice([1, 1, 2])]
+def hip_prosthesis(centre: np.ndarray, axes: np.ndarray, rng: Random) -> dict[str, list[Solid]]:
+    """A `head` in a plastic `liner` and a `cup`, on a `stem` with its neck. The first axis points to the midline."""
+    inwards, front, up = axes
+    radius, neck = rng.uniform(11, 20), unit(up + inwards * rng.uniform(0.8, 1.3) + front * rng.normal(0, 0.2))
+    shoulder, pole = centre - neck * rng.uniform(30, 45), frame(neck + rng.normal(0, 0.25, 3))
+    head, socket = (Solid.at("ball", centre, (size,) * 3) for size in (radius, radius + rng.uniform(2, 8)))
+    return {
+        "head": [head],
+        "liner": [Solid.at("dome", centre, socket.half_mm, pole)],
+        "cup": [Solid.at("dome", centre, socket.half_mm + rng.uniform(2, 5), pole, [socket])],
+        "stem": [
+            Solid.rod(shoulder - neck * 5, centre, rng.uniform(5, 7.5), [head]),
+            stem(shoulder, -up, inwards, rng),
+        ],
+    }
+
+
+def stem(shoulder: np.ndarray, down: np.ndarray, inwards: np.ndarray, rng: Random) -> Solid:
+    half = (rng.uniform(7, 17), rng.uniform(5.5, 9), rng.uniform(90, 140))
+    return Solid.at("dome", shoulder - down * 6, half, frame(down, inwards))
 
 
 def cerclage(centre: np.ndarray, axes: np.ndarray, radius: float, rng: Random) -> list[Solid]:

@@ -1,0 +1,67 @@
+"""Implants and scanners for training, drawn at random for runs of clean slices."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.random import Generator
+
+from markeras.ct.learning.settings import SliceData
+from markeras.simulation.draws import log_uniform
+from markeras.simulation.implants.catalogue import IMPLANTS
+from markeras.simulation.implants.devices import surprises
+from markeras.simulation.implants.placement import Survey
+from markeras.simulation.scanner import Scanner, draw_scanner, zhang_yu_scanner
+from markeras.simulation.scene import Scene, compose
+from markeras.simulation.shapes import Metal, Part, moved
+
+_VISIBLE_HU = 2500
+_TRIES = 4
+_ZHANG_YU_METALS = ("titanium", "iron", "copper", "gold")
+# In this share of the scenes the metal comes without caps, packing or air, so that the network paints in none that it
+# cannot see.
+_BARE = 0.3
+_SECOND_KIND, _SURPRISED, _ACCOMPANIED = 0.18, 0.3, 0.15
+_SMALL = ("clips", "fiducials", "seeds", "needles")
+
+
+def draw_scene(clean: np.ndarray, pixel_mm: float, z_mm: np.ndarray, data: SliceData, rng: Generator) -> Scene:
+    """`z_mm` is 0 at the middle one of the slices."""
+    scanner, survey = _scanner(pixel_mm, z_mm, data, rng), Survey(clean[len(clean) // 2], pixel_mm)
+    odds = survey.odds(data.implants)
+    names = rng.choice(data.implants, 1 + (rng.random() < _SECOND_KIND), p=odds / odds.sum())
+    bare = rng.random() < _BARE and "contrast" not in names
+    for _ in range(_TRIES):
+        parts: list[Part] = []
+        for name in names:
+            parts += moved(survey.place(name, rng), z_mm=-rng.uniform(*IMPLANTS[name].span_mm))
+        parts = [part for part in parts if isinstance(part, Metal) or not bare]
+        centres = np.array([s.pose[:3, 3] for part in parts if isinstance(part, Metal) for s in part.shape.solids])
+        if len(centres) and data.simulation == "varied":
+            x_mm, y_mm, _ = centres[np.abs(centres[:, 2]).argmin()]
+            parts = _beside(survey, x_mm, y_mm, data, rng) + parts
+        if data.simulation == "zhang-yu":
+            material = str(rng.choice(_ZHANG_YU_METALS))
+            parts = [replace(part, material=material) if isinstance(part, Metal) else part for part in parts]
+        scene = compose(clean, pixel_mm, z_mm, parts, scanner, rng)
+        if (scene.metal_hu + scene.clean).max() > _VISIBLE_HU:
+            break
+    return scene
+
+
+def _beside(survey: Survey, x_mm: float, y_mm: float, data: SliceData, rng: Generator) -> list[Part]:
+    """At times, things in an implant's streaks that the network must not erase with them."""
+    parts = moved(surprises(rng), x_mm, y_mm) if rng.random() < _SURPRISED else []
+    small = [name for name in _SMALL if name in data.implants]
+    if small and rng.random() < _ACCOMPANIED:
+        parts += survey.place(rng.choice(small), rng, (rng.normal(x_mm, 20), rng.normal(y_mm, 20)))
+    return parts
+
+
+def _scanner(pixel_mm: float, z_mm: np.ndarray, data: SliceData, rng: Generator) -> Scanner:
+    if data.simulation == "zhang-yu":
+        scanner = zhang_yu_scanner()
+    else:
+        step_mm = np.diff(z_mm).min() if len(z_mm) > 1 else log_uniform(rng, 0.4, 4.5)
+        scanner = draw_scanner(rng, pixel_mm, float(np.clip(step_mm * rng.choice([1, 1, 1.2, 1.6]), 0.5, 6)))
+    low, high = data.hu_range or scanner.hu_range
+    return replace(scanner, kvp=data.kvp or scanner.kvp, hu_range=(low, high))
