@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from markeras.carm.simulator.anatomy import Anatomy, made_up_body, made_up_bones, plastics
+from markeras.carm.simulator.detection import Physics, detect, in_field
 from markeras.carm.simulator.surgery import Implant, Site, draw_implants
 from markeras.simulation.draws import log_uniform
-from markeras.simulation.solids import Solid, path_lengths_mm
-from markeras.simulation.spectra import KVP, tube_spectrum
+from markeras.simulation.solids import Solid, frame, path_lengths_mm
+from markeras.simulation.spectra import tube_spectrum
 from markeras.tomography.cone_geometry import ConeGeometry
 
 # Metal whose own masks are kept, to measure its recall.
@@ -20,33 +20,7 @@ _AIR_COUNTS = 40000
 _PAPER_PIXEL_MM = 0.163  # at the isocentre
 _SCATTER_MM = 40
 _CHUNK_VIEWS = 25
-
-
-@dataclass(frozen=True)
-class Physics:
-    kvp: int = 110
-    aluminium_mm: float = 4.0
-    copper_mm: float = 0.1
-    photons: float = 3e4  # a pixel, in air
-    scatter: float = 0.08  # about 20% of the primary behind 12 cm of water
-    blur_pixels: float = 0.5
-    electronic_noise: float = 2.0  # in photons
-    samples: int = 2  # rays through metal along each side of a pixel
-    bone_gain: float = 1.0
-
-    @staticmethod
-    def drawn(rng: np.random.Generator) -> "Physics":
-        return Physics(
-            kvp=int(rng.choice([kvp for kvp in KVP if 60 <= kvp <= 130])),
-            aluminium_mm=rng.uniform(2.5, 7),
-            copper_mm=float(rng.choice([0, 0.1, 0.3])),
-            photons=log_uniform(rng, 4e3, 1e6),
-            scatter=log_uniform(rng, 0.01, 0.4) * (rng.random() < 0.85),
-            blur_pixels=rng.uniform(0.3, 0.9) * (rng.random() < 0.75),
-            electronic_noise=rng.uniform(0, 4),
-            samples=int(rng.choice([1, 2, 2])),
-            bone_gain=rng.uniform(0.8, 1.7),
-        )
+_MOTION_CYCLES = 3
 
 
 @dataclass(frozen=True)
@@ -62,7 +36,10 @@ class View:
 
 @dataclass(frozen=True, eq=False)
 class Scene:
-    """`pose` takes a point of the patient to the scanner's frame. `extras` are (material, density, solids)."""
+    """`pose` takes a point of the patient to the scanner's frame. `extras` are (material, density, solids).
+
+    The patient sways by a sine of three cycles a scan, with the amplitudes `motion_mm` along the axis and across it.
+    """
 
     geometry: ConeGeometry
     pose: np.ndarray
@@ -70,6 +47,15 @@ class Scene:
     implants: list[Implant]
     physics: Physics
     extras: list[tuple[str, float, list[Solid]]] = field(default_factory=list)
+    motion_mm: tuple[float, float] = (0.0, 0.0)
+
+    def poses(self) -> np.ndarray:
+        """(views, 4, 4): `pose` at the time of each view."""
+        across, _, along = frame(self.geometry.axis, (1, 0, 0))
+        sway = np.sin(2 * np.pi * _MOTION_CYCLES * np.arange(len(self.geometry)) / len(self.geometry))
+        poses = np.tile(self.pose, (len(sway), 1, 1))
+        poses[:, :3, 3] += np.outer(sway, self.motion_mm[0] * along + self.motion_mm[1] * across)
+        return poses
 
 
 def draw_scene(
@@ -123,8 +109,9 @@ def acquire(scene: Scene, rng: np.random.Generator, *, without_metal: bool = Tru
     """Each view in turn. A pixel's mask says whether the ray through its centre meets metal."""
     physics, shape = scene.physics, scene.geometry.shape
     spectrum = tube_spectrum(physics.kvp, aluminium_mm=physics.aluminium_mm, copper_mm=physics.copper_mm, bin_kev=10)
-    seen = ConeGeometry(scene.geometry.matrices @ scene.pose, shape)
+    seen = ConeGeometry(scene.geometry.matrices @ scene.poses(), shape)
     scatter_pixels = _SCATTER_MM / scene.geometry.isocentre_pixel_mm
+    lit = in_field(shape, physics)
     drift = rng.uniform(0, 2 * np.pi) + np.linspace(0, 2 * np.pi, len(seen))
     for matrix, tissue, phase in zip(seen.matrices, _tissue_mm(scene, seen), drift, strict=True):
         clean = spectrum.transmission(tissue)
@@ -144,13 +131,14 @@ def acquire(scene: Scene, rng: np.random.Generator, *, without_metal: bool = Tru
         primary = clean - np.bincount(pixels, lost / physics.samples**2, clean.size).reshape(shape).astype(np.float32)
 
         parts = {
-            kind: path_lengths_mm((s for i in scene.implants if i.kind == kind for s in i.solids), matrix, shape) > 0.02
+            kind: lit
+            & (path_lengths_mm((s for i in scene.implants if i.kind == kind for s in i.solids), matrix, shape) > 0.02)
             for kind in {implant.kind for implant in scene.implants}
         }
         i0 = round(_AIR_COUNTS * (1 + 0.15 * np.sin(phase)))  # automatic exposure control
         yield View(
-            counts=_detect(primary, i0, scatter_pixels, physics, rng),
-            without_metal=_detect(clean, i0, scatter_pixels, physics, rng) if without_metal else None,
+            counts=detect(primary, i0, scatter_pixels, physics, rng),
+            without_metal=detect(clean, i0, scatter_pixels, physics, rng) if without_metal else None,
             mask=np.any(list(parts.values()), axis=0),
             parts={kind: parts[kind] for kind in PARTS if kind in parts},
             i0=i0,
@@ -168,22 +156,3 @@ def _tissue_mm(scene: Scene, seen: ConeGeometry) -> Iterator[dict[str, np.ndarra
             for material, density, solids in scene.extras:
                 tissue[material] += density * path_lengths_mm(solids, matrix, seen.shape)
             yield tissue
-
-
-def _detect(
-    primary: np.ndarray, i0: float, scatter_pixels: float, physics: Physics, rng: np.random.Generator
-) -> np.ndarray:
-    primary = np.maximum(primary, 1e-12)
-    # Scatter arises in proportion to the material that a ray meets and to what is left of the ray.
-    coarse = primary[::8, ::8]
-    sources = ndimage.gaussian_filter(-coarse * np.log(coarse), scatter_pixels / 8, mode="nearest", truncate=2.5)
-    rows, columns = (
-        ndimage.zoom(np.eye(few, dtype=np.float32), (many / few, 1), order=1)
-        for few, many in zip(coarse.shape, primary.shape, strict=True)
-    )
-    signal = ndimage.gaussian_filter(primary, physics.blur_pixels) + physics.scatter * (rows @ sources @ columns.T)
-    photons = rng.poisson(np.maximum(signal, 0) * physics.photons).astype(np.float32)
-    photons += physics.electronic_noise * rng.standard_normal(photons.shape, np.float32)
-    # The scintillator spreads light after the photons are counted, which correlates the noise.
-    photons = ndimage.gaussian_filter(photons, physics.blur_pixels * 0.6)
-    return np.rint(photons * (i0 / physics.photons)).clip(0, 65535).astype(np.uint16)
