@@ -23,7 +23,11 @@ def compare(scan):
     grid = reconstruction_grid(geometry, voxels=VOXELS)
 
     def hu(views, masks=None):
-        return reconstruct(views, geometry, grid, masks) * (1000 / WATER_PER_MM) - 1000
+        return (
+            reconstruct(views, geometry, grid, None if masks is None else check(masks, geometry))
+            * (1000 / WATER_PER_MM)
+            - 1000
+        )
 
     reference, plain = hu(clean), hu(views)
     z, y, x = (np.arange(VOXELS).reshape(shape) / (VOXELS - 1) * 2 - 1 for shape in ((-1, 1, 1), (-1, 1), (-1,)))

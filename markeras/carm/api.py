@@ -13,7 +13,7 @@ from markeras.carm.detector.exposure import to_line_integrals
 from markeras.carm.detector.polarity import require_line_integrals
 from markeras.carm.reconstruction.inpainting import reconstruction_grid
 from markeras.carm.reconstruction.volume import WATER_PER_MM, volume_hu
-from markeras.carm.segmentation.inference import Segmenter, scan_opening
+from markeras.carm.segmentation.inference import Segmenter, lit_pixels, scan_opening
 from markeras.errors import InputError
 from markeras.io.stacks import as_masks
 from markeras.networks.segmenter import SHIPPED_NAME, TASK
@@ -33,11 +33,7 @@ class Segmentation:
     visible: np.ndarray | None = None
 
     def masks(self) -> np.ndarray:
-        if self.review is None:
-            return self.unchecked
-        if self.review.fault:
-            raise InputError(self.review.fault)
-        return self.review.checked.masks
+        return self.unchecked if self.review is None else self.review.accepted().masks
 
 
 def segmentation_model(model: Path | str | None) -> ModelFile:
@@ -56,6 +52,19 @@ def find_metal(
     percent = Segmenter.of(model).percent(views, opening, window=window)
     masks, visible = percent >= threshold, np.asarray(open_pixels(opening, geometry.shape, fully_lit=True))
     return Segmentation(masks, review(masks, geometry, sure=percent >= max(threshold, _SURE), visible=visible), visible)
+
+
+def metal_to_remove(
+    views: np.ndarray, geometry: ConeGeometry, masks: np.ndarray | None, model: Path | str | None = None
+) -> Review:
+    """The check's review of the given `masks`, or else of the network's. A reconstruction inpaints only what passes."""
+    if masks is None:
+        found = find_metal(views, geometry, segmentation_model(model)).review
+        assert found is not None
+        return found
+    if masks.shape != views.shape:
+        raise InputError(f"the masks have shape {masks.shape}, but the projections {views.shape}")
+    return review(masks, geometry, visible=lit_pixels(views))
 
 
 def line_integrals(
@@ -222,7 +231,8 @@ def reconstruct(
     geometry : ConeGeometry or array_like
         The geometry, or just its (views, 3, 4) matrices.
     masks : array_like, optional
-        The metal in each view. Without them, the metal is segmented and checked first.
+        The metal in each view. Without them, the metal is segmented first. Either way they are checked, and what
+        the check discards stays in the views.
     uncorrected : bool, optional
         Give plain FDK, with its streaks.
     voxel_mm : float, optional
@@ -249,10 +259,6 @@ def reconstruct(
     stack = np.asarray(line_integrals)
     scanner = ConeGeometry.of(geometry, stack.shape)
     grid, views = reconstruction_grid(scanner, voxel_mm, voxels), _repaired(stack, trust_polarity)
-    if uncorrected:
-        metal = None
-    elif masks is None:
-        metal = find_metal(views, scanner, segmentation_model(None)).masks()
-    else:
-        metal = as_masks(np.asarray(masks), "masks")
+    given = None if masks is None else as_masks(np.asarray(masks), "masks")
+    metal = None if uncorrected else metal_to_remove(views, scanner, given).accepted()
     return volume_hu(views, scanner, grid, metal, water_per_mm)

@@ -11,11 +11,11 @@ from markeras import __version__
 from markeras.carm.api import Segmentation, find_metal, segmentation_model
 from markeras.carm.check.consistency import Checked
 from markeras.carm.check.review import review
+from markeras.carm.files.output import own_folder
 from markeras.carm.files.scan_input import ScanInput
 from markeras.carm.files.volume_out import write_nifti
 from markeras.carm.segmentation.overlay import overlay, spread_views
-from markeras.io.atomic import whole_folder
-from markeras.io.stacks import read_masks, write_stack
+from markeras.io.stacks import Detector, read_masks, write_stack
 
 REPORT_VERSION = 1
 
@@ -23,23 +23,23 @@ REPORT_VERSION = 1
 def segment_scan(scan: ScanInput, out: Path, *, model: Path | None, threshold: int, sliding: bool) -> dict[str, Any]:
     """Returns the report. If that holds a `fault`, the checked masks are written as masks-rejected.tif."""
     network = segmentation_model(model)
-    with whole_folder(out) as folder:
+    with own_folder(out) as folder:
         stack, geometry = scan.line_integrals()
         window = network.settings["window"] if sliding else 0
         found = find_metal(stack.values, geometry, network, threshold=threshold, window=window)
         if found.review:
-            write_stack(folder / "masks-unchecked.tif", found.unchecked, stack.to_mm)
+            write_stack(folder / "masks-unchecked.tif", found.unchecked, stack.detector)
         about = {"model": str(network.path), "model_sha256": network.sha256, "threshold": threshold, "window": window}
-        return _write(folder, scan, found, stack.values, stack.to_mm, about)
+        return _write(folder, scan, found, stack.values, stack.detector, about)
 
 
 def check_masks(scan: ScanInput, out: Path, **settings: Any) -> dict[str, Any]:
     """As `segment_scan`, for masks from anywhere."""
-    with whole_folder(out) as folder:
+    with own_folder(out) as folder:
         stack, geometry = scan.placed(read_masks(scan.images))
         assert geometry is not None
         found = Segmentation(stack.values, review(stack.values, geometry, **settings))
-        return _write(folder, scan, found, None, stack.to_mm, settings)
+        return _write(folder, scan, found, None, stack.detector, settings)
 
 
 def _write(
@@ -47,7 +47,7 @@ def _write(
     scan: ScanInput,
     found: Segmentation,
     views: np.ndarray | None,
-    to_mm: np.ndarray | None,
+    detector: Detector | None,
     about: dict[str, Any],
 ) -> dict[str, Any]:
     verdict = found.review
@@ -75,7 +75,7 @@ def _write(
             "discarded": [asdict(one) for one in verdict.discarded],
         }
         _write_metal(folder / "metal.nii.gz", verdict.checked)
-    write_stack(folder / ("masks-rejected.tif" if report["fault"] else "masks.tif"), masks, to_mm)
+    write_stack(folder / ("masks-rejected.tif" if report["fault"] else "masks.tif"), masks, detector)
     shown = spread_views(len(masks), [one.view for one in verdict.discarded] if verdict else ())
     overlay(views, found.unchecked, masks if verdict else None, shown).save(folder / "overlay.png")
     (folder / "report.json").write_text(json.dumps(report, indent=1))

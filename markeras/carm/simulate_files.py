@@ -9,12 +9,17 @@ import numpy as np
 from tqdm import tqdm
 
 from markeras.carm.files.geometry_file import write_geometry
+from markeras.carm.files.output import own_folder
 from markeras.carm.files.scan_folder import ScanFolder
 from markeras.carm.simulator.anatomy import Anatomy
 from markeras.carm.simulator.scan import Scene, acquire, draw_scene
-from markeras.io.atomic import whole_folder
 from markeras.io.stacks import write_stack
 from markeras.tomography.cone_geometry import ConeGeometry
+
+
+def patient_name(stem: str, hu: np.ndarray) -> str:
+    """A name that two volumes share only if their voxels are the same, wherever the files lie."""
+    return f"{stem or 'patient'}-{zlib.crc32(np.ascontiguousarray(hu).data):08x}"
 
 
 def simulate_scans(
@@ -27,14 +32,20 @@ def simulate_scans(
     kinds: Sequence[str] = (),
     varied: bool = False,
     seed: int = 0,
+    name: str = "",
 ) -> None:
-    """Write one scan into `out`, or several into numbered folders under it."""
+    """Write one scan into `out`, or several into numbered folders under it.
+
+    The draws follow from the `seed` and the volume's `name`. Varied scans are for training, where volumes of one name
+    must not all get the same tube and implants, so theirs follow from the `patient`.
+    """
+    salt = zlib.crc32((patient if varied else name or patient).encode())
     with (
-        whole_folder(out) as partial,
+        own_folder(out) as partial,
         tqdm(total=scans * len(geometry), desc="Simulating", unit="view", disable=None) as bar,
     ):
         for number in range(scans):
-            rng = np.random.default_rng([seed, number, zlib.crc32(patient.encode())])
+            rng = np.random.default_rng([seed, number, salt])
             scene = draw_scene(anatomy, geometry, rng, kinds=kinds, varied=varied)
             folder = ScanFolder(partial if scans == 1 else partial / f"{number:04}")
             _write_scan(folder, scene, rng, bar, without_metal=not varied)

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 if TYPE_CHECKING:
-    from markeras.carm.files.scan_input import ScanInput
+    from markeras.carm.files.scan_input import Layout, ScanInput
 
 EXISTING = click.Path(exists=True, path_type=Path)
 POSITIVE = click.FloatRange(0, math.inf, min_open=True, max_open=True)
@@ -37,15 +38,20 @@ def geometry_options(*, required: bool) -> Callable[[Any], Any]:
             "--geometry",
             type=click.Path(exists=True, dir_okay=False, path_type=Path),
             required=required,
-            help="RTK's XML, or JSON with one 3x4 matrix a view or a circular orbit.",
+            help="RTK's XML, a circular orbit as JSON, or 3x4 matrices or ASTRA's cone_vec as JSON, text or .npy.",
         ),
         click.option("--pixel-mm", type=POSITIVE, help="The detector's pitch, for RTK's XML if the images lack it."),
+        click.option("--origin-mm", type=(float, float), metavar="U V", help="The first pixel's place, likewise."),
+        click.option("--transpose", is_flag=True, help="Rows and columns are swapped, compared with the geometry."),
+        click.option("--flip-left-right", is_flag=True, help="The columns run the other way."),
+        click.option("--flip-top-bottom", is_flag=True, help="The rows run the other way."),
+        click.option("--reverse-views", is_flag=True, help="The views are in reverse order."),
     )
 
 
 exposure_options = _together(
-    click.option("--flat", type=EXISTING, help="Images of air."),
-    click.option("--dark", type=EXISTING, help="Images without the beam."),
+    click.option("--flat", type=EXISTING, multiple=True, help="Images of air. It may be repeated."),
+    click.option("--dark", type=EXISTING, multiple=True, help="Images without the beam. It may be repeated."),
     click.option(
         "--i0",
         metavar="N|FILE",
@@ -70,6 +76,13 @@ sliding_option = click.option(
 )
 
 
+def layout(options: dict[str, Any]) -> "Layout":
+    """Take the options that fit the views to their geometry out of `options`."""
+    from markeras.carm.files.scan_input import Layout
+
+    return Layout(**{one.name: options.pop(one.name) for one in fields(Layout)})
+
+
 def scan_input(projections: Path, options: dict[str, Any]) -> "ScanInput":
     """Take the geometry and exposure options out of `options`."""
     flat, dark, i0, line_integrals = (options.pop(name) for name in ("flat", "dark", "i0", "line_integrals"))
@@ -80,9 +93,7 @@ def scan_input(projections: Path, options: dict[str, Any]) -> "ScanInput":
     from markeras.carm.files.scan_input import ScanInput
 
     exposure = Exposure(flat, dark, i0, line_integrals)
-    return ScanInput(
-        projections, options.pop("geometry"), exposure, options.pop("pixel_mm"), options.pop("trust_polarity")
-    )
+    return ScanInput(projections, options.pop("geometry"), exposure, layout(options), options.pop("trust_polarity"))
 
 
 def echo_discarded(discarded: Sequence[dict[str, Any]]) -> None:

@@ -14,7 +14,7 @@ from markeras.cli import carm_options as shared
 @click.argument("out", type=click.Path(path_type=Path))
 @shared.geometry_options(required=True)
 @shared.exposure_options
-@click.option("--masks", type=shared.EXISTING, help="The metal in each view.  [default: segment and check it]")
+@click.option("--masks", type=shared.EXISTING, help="The metal in each view.  [default: segment it]")
 @shared.model_option
 @click.option("--uncorrected", is_flag=True, help="Plain FDK, to compare with.")
 @shared.grid_options
@@ -30,6 +30,8 @@ def reconstruct(projections: Path, out: Path, **options: Any) -> None:
 
     from markeras.carm.reconstruct_files import reconstruct_scan
 
-    grid, discarded = reconstruct_scan(scan, out, **options)
-    shared.echo_discarded([asdict(one) for one in discarded])
+    grid, verdict = reconstruct_scan(scan, out, **options)
+    if verdict and verdict.discarded:
+        shared.echo_discarded([asdict(one) for one in verdict.discarded])
+        click.echo("What was discarded stays in the views, so it is in the volume with its streaks")
     click.echo(f"Wrote {out}: {grid.shape[0]} voxels a side, of {grid.voxel_mm:g} mm")

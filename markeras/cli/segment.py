@@ -47,7 +47,7 @@ def segment(projections: Path, out: Path, no_check: bool, **options: Any) -> Non
     "--coverage-deg", type=click.FloatRange(0, 360), default=30.0, help="The least angle that must see a voxel."
 )
 @shared.grid_options
-def check(masks: Path, out: Path, geometry: Path, pixel_mm: float | None, **settings: Any) -> None:
+def check(masks: Path, out: Path, geometry: Path, **settings: Any) -> None:
     """Keep what is consistent in 3D in a stack of metal MASKS, and fill its gaps.
 
     The folder OUT gets masks.tif with one page a view, the 3D metal, a picture and a report.
@@ -55,4 +55,5 @@ def check(masks: Path, out: Path, geometry: Path, pixel_mm: float | None, **sett
     from markeras.carm.files.scan_input import ScanInput
     from markeras.carm.segment_files import check_masks
 
-    shared.echo_report(check_masks(ScanInput(masks, geometry, pixel_mm=pixel_mm), out, **settings), out)
+    scan = ScanInput(masks, geometry, layout=shared.layout(settings))
+    shared.echo_report(check_masks(scan, out, **settings), out)

@@ -37,9 +37,9 @@ def simulate_scan(
 ) -> None:
     """Simulate C-arm scans of the CT VOLUME with implants, and write them with their true masks into OUT."""
     from markeras.carm.files.geometry_file import read_geometry
-    from markeras.carm.simulate_files import simulate_scans
+    from markeras.carm.simulate_files import patient_name, simulate_scans
     from markeras.carm.simulator.anatomy import Anatomy
-    from markeras.ct.files.series import read_even_volume
+    from markeras.ct.files.series import only_series, read_even_volume
     from markeras.tomography.cone_geometry import ConeGeometry
 
     if geometry:
@@ -47,8 +47,9 @@ def simulate_scan(
     else:
         scanner = ConeGeometry.circular(views=views, shape=(pixels, pixels), pixel_mm=0.305 * 976 / pixels)
     kinds = [kind.strip().lower() for kind in implants.split(",") if kind.strip()]
-    hu, spacing_mm, patient = read_even_volume(volume)
-    simulate_scans(
-        Anatomy.resampled(hu, spacing_mm), patient, out, scanner, scans=scans, kinds=kinds, varied=varied, seed=seed
-    )
+    hu, spacing_mm, name = read_even_volume(volume)
+    # DICOM names its patient. A volume has only its file's name, which data sets give to every case.
+    patient = name if name and only_series(volume).dicom_slices else patient_name(name, hu)
+    anatomy = Anatomy.resampled(hu, spacing_mm)
+    simulate_scans(anatomy, patient, out, scanner, scans=scans, kinds=kinds, varied=varied, seed=seed, name=name)
     click.echo(f"Wrote {scans} scan{'s' * (scans > 1)} of {len(scanner)} views to {out}")

@@ -1,9 +1,9 @@
-"""Stacks of views in TIFF, DICOM, MetaImage and .npy files, or in a folder of them."""
+"""Stacks of views in TIFF, DICOM, MetaImage, NRRD and .npy files, or in a folder of them."""
 
 import logging
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,29 +15,44 @@ from markeras.errors import InputError, blaming
 from markeras.io.atomic import whole_file
 from markeras.io.dicom_file import looks_like_dicom, numbers, open_dicom
 from markeras.io.dicom_jpeg import plugin_for
-from markeras.io.itk import RAW_SUFFIXES, read_itk
+from markeras.io.itk import RAW_SUFFIXES, is_itk, read_itk
 from markeras.io.names import natural_order
 
-SUFFIXES = (".tif", ".tiff", ".png", ".mha", ".mhd", ".npy", ".dcm")
+SUFFIXES = (".tif", ".tiff", ".png", ".mha", ".mhd", ".nrrd", ".nhdr", ".npy", ".dcm")
 MAX_PIXELS = 2**31 - 1
 # Programs write these when they know no pixel size.
 _SCREEN_DPI = (1, 72, 96, 100, 150, 300, 600)
+# Headers round their origin to a few digits.
+_CENTRED_MM = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Detector:
+    """`to_mm` takes (column, row, 1) to mm on the detector. Many formats give only the pitch, and no origin."""
+
+    to_mm: np.ndarray
+    has_origin: bool = True
+
+    @staticmethod
+    def of_pitch(column_mm: float, row_mm: float) -> "Detector":
+        return Detector(np.diag([column_mm, row_mm, 1.0]), has_origin=False)
+
+    def with_pitch(self, pixel_mm: float, shape: tuple[int, ...]) -> "Detector":
+        """The directions and the origin stay, but a detector that was centred on zero is centred again."""
+        to_mm, middle = self.to_mm.copy(), np.array([shape[-1] - 1, shape[-2] - 1, 2]) / 2
+        to_mm[:2, :2] *= pixel_mm / np.linalg.norm(to_mm[:2, :2], axis=0)
+        if np.allclose((self.to_mm @ middle)[:2], 0, atol=_CENTRED_MM):
+            to_mm[:2, 2] -= (to_mm @ middle)[:2]
+        return Detector(to_mm, self.has_origin)
 
 
 @dataclass(frozen=True, eq=False)
 class Stack:
-    """`values` is (views, rows, columns). `to_mm`, if the file says, takes (column, row, 1) to mm on the detector."""
+    """`values` is (views, rows, columns). The `detector` is there if the file gives the size of its pixels."""
 
     values: np.ndarray
-    to_mm: np.ndarray | None = None
+    detector: Detector | None = None
     position: float = 0  # of a DICOM file in its series
-
-
-def centred_detector(shape: tuple[int, ...], column_mm: float, row_mm: float) -> np.ndarray:
-    """`Stack.to_mm` for a detector whose middle is at zero."""
-    return np.array(
-        [[column_mm, 0, -column_mm * (shape[-1] - 1) / 2], [0, row_mm, -row_mm * (shape[-2] - 1) / 2], [0, 0, 1]]
-    )
 
 
 def read_stack(path: Path, *, skip: Collection[Path] = ()) -> Stack:
@@ -50,16 +65,19 @@ def read_stack(path: Path, *, skip: Collection[Path] = ()) -> Stack:
     ]
     if not files:
         raise InputError(f"{path}: holds no images; expected DICOM or one of {', '.join(SUFFIXES)}")
-    stacks = [_read_file(file) for file in files]
-    for file, stack in zip(files, stacks, strict=True):
+    stacks: list[Stack] = []
+    pixels = 0
+    for file in files:
+        stacks.append(stack := _read_file(file))
+        _check_size(path, pixels := pixels + stack.values.size)
         if stack.values.shape[1:] != stacks[0].values.shape[1:]:
             shapes = f"{stack.values.shape[1:]} pixels, but {files[0].name} has {stacks[0].values.shape[1:]}"
             raise InputError(f"{file}: has {shapes}")
     stacks.sort(key=lambda stack: stack.position)
-    return Stack(np.concatenate([stack.values for stack in stacks]), stacks[0].to_mm)
+    return replace(stacks[0], values=np.concatenate([stack.values for stack in stacks]))
 
 
-def write_stack(path: Path, views: Iterable[np.ndarray], to_mm: np.ndarray | None = None) -> None:
+def write_stack(path: Path, views: Iterable[np.ndarray], detector: Detector | None = None) -> None:
     """Write a TIFF of one page a view. Masks become 0 and 255, compressed."""
     pages = [view.view(np.uint8) * np.uint8(255) if view.dtype == bool else view for view in views]
     with whole_file(path) as partial:
@@ -72,14 +90,14 @@ def write_stack(path: Path, views: Iterable[np.ndarray], to_mm: np.ndarray | Non
             bigtiff=len(pages) * pages[0].nbytes > 2**32 - 2**25,
             compression="zlib" if pages[0].itemsize == 1 else None,
             compressionargs={"level": 1} if pages[0].itemsize == 1 else None,
-            metadata={} if to_mm is None else {"pixel_to_mm": to_mm.tolist()},
+            metadata={"pixel_to_mm": detector.to_mm.tolist(), "has_origin": detector.has_origin} if detector else {},
         )
 
 
 def read_masks(path: Path) -> Stack:
     """Masks of any type in which the background is 0."""
     stack = read_stack(path)
-    return Stack(as_masks(stack.values, str(path)), stack.to_mm)
+    return Stack(as_masks(stack.values, str(path)), stack.detector)
 
 
 def as_masks(values: np.ndarray, name: str) -> np.ndarray:
@@ -98,9 +116,14 @@ def _is_image(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES or (path.suffix.lower() not in RAW_SUFFIXES and looks_like_dicom(path))
 
 
+def _check_size(path: Path, pixels: int) -> None:
+    if pixels > MAX_PIXELS:
+        raise InputError(f"{path}: {pixels} pixels are past the limit of {MAX_PIXELS}; bin the detector")
+
+
 def _read_file(path: Path) -> Stack:
-    readers = {".tif": _tiff, ".tiff": _tiff, ".png": _png, ".mha": _meta, ".mhd": _meta, ".npy": _numpy}
-    read = readers.get(path.suffix.lower(), _dicom)
+    readers = {".tif": _tiff, ".tiff": _tiff, ".png": _png, ".npy": _numpy}
+    read = readers.get(path.suffix.lower(), _itk if is_itk(path) else _dicom)
     if read is _dicom and not looks_like_dicom(path):
         raise InputError(f"{path}: expected DICOM or one of {', '.join(SUFFIXES)}")
     with blaming(path, "truncated or damaged, or cannot be decoded"):
@@ -110,13 +133,12 @@ def _read_file(path: Path) -> Stack:
         values = values.squeeze(values.shape.index(1))
     if values.ndim not in (2, 3) or not values.size or values.dtype.kind not in "biuf":
         raise InputError(f"{path}: expected (views, rows, columns) of numbers, got {values.shape} of {values.dtype}")
-    if values.size > MAX_PIXELS:
-        raise InputError(f"{path}: {values.shape} pixels are past the limit of {MAX_PIXELS}; bin the detector")
+    _check_size(path, values.size)
     values = values.astype(values.dtype.newbyteorder("="), copy=False)
-    return Stack(values.reshape(-1, *values.shape[-2:]), stack.to_mm, stack.position)
+    return replace(stack, values=values.reshape(-1, *values.shape[-2:]))
 
 
-def _meta(path: Path) -> Stack:
+def _itk(path: Path) -> Stack:
     import SimpleITK
 
     image: Any = read_itk(path)
@@ -125,7 +147,8 @@ def _meta(path: Path) -> Stack:
     to_mm = np.eye(3)
     to_mm[:2, :2] = np.reshape(image.GetDirection(), (image.GetDimension(), -1))[:2, :2] * image.GetSpacing()[:2]
     to_mm[:2, 2] = image.GetOrigin()[:2]
-    return Stack(SimpleITK.GetArrayFromImage(image), to_mm)
+    # An origin of zero is what ITK gives an image that was never told one.
+    return Stack(SimpleITK.GetArrayFromImage(image), Detector(to_mm, has_origin=bool(to_mm[:2, 2].any())))
 
 
 def _numpy(path: Path) -> Stack:
@@ -164,18 +187,22 @@ def _tiff_errors_raised() -> Iterator[None]:
 def _tiff(path: Path) -> Stack:
     with _tiff_errors_raised(), tifffile.TiffFile(path) as file:
         first, series = file.pages.first, file.series
+        for number, page in enumerate(file.pages, 1):
+            # A thumbnail says that it is one.
+            if page.shape != first.shape and not page.aspage().is_reduced:
+                raise InputError(f"{path}: page {number} has {page.shape} pixels, but page 1 has {first.shape}")
         # Pages that were appended one by one each make a series of their own.
-        alike = [one.asarray() for one in series if one.shape[-2:] == series[0].shape[-2:]]
+        alike = [one.asarray() for one in series if one.keyframe.shape == first.shape]
         values = alike[0] if len(alike) == 1 else np.concatenate([one.reshape(-1, *first.shape) for one in alike])
         if first.samplesperpixel > 1 and first.planarconfig == tifffile.PLANARCONFIG.CONTIG:
             values = _grey(path, values)
-        if to_mm := (file.shaped_metadata or [{}])[0].get("pixel_to_mm"):
-            return Stack(values, np.array(to_mm))
+        if "pixel_to_mm" in (ours := (file.shaped_metadata or [{}])[0]):
+            return Stack(values, Detector(np.array(ours["pixel_to_mm"], float), ours.get("has_origin", True)))
         imagej_unit = (file.imagej_metadata or {}).get("unit", "")
         unit_mm = {"mm": 1.0, "cm": 10.0}.get(imagej_unit) or {2: 25.4, 3: 10.0}.get(first.resolutionunit)
         if not unit_mm or not all(first.resolution) or (unit_mm == 25.4 and round(first.resolution[0]) in _SCREEN_DPI):
             return Stack(values)
-        return Stack(values, centred_detector(values.shape, *(unit_mm / count for count in first.resolution)))
+        return Stack(values, Detector.of_pitch(*(unit_mm / count for count in first.resolution)))
 
 
 def _dicom(path: Path) -> Stack:
@@ -199,5 +226,5 @@ def _dicom(path: Path) -> Stack:
     if (slope, intercept) != (1, 0):
         values = values * np.float32(slope) + np.float32(intercept)
     spacing = first("ImagerPixelSpacing", "ImagePlanePixelSpacing", "PixelSpacing")
-    to_mm = centred_detector(values.shape, spacing[-1], spacing[0]) if spacing and all(spacing) else None
-    return Stack(values, to_mm, (first("InstanceNumber") or [0])[0])
+    detector = Detector.of_pitch(spacing[-1], spacing[0]) if spacing and all(spacing) else None
+    return Stack(values, detector, (first("InstanceNumber") or [0])[0])

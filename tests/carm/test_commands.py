@@ -5,14 +5,17 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 import tifffile
-from carm_phantoms import METAL, OUTSIDE, SCREW, WIRE, c_arm, counts, iou, line_integrals, masks_of, with_blobs
+from carm_phantoms import METAL, OUTSIDE, SCREW, WIRE, c_arm, counts, iou, lengths, line_integrals, masks_of, with_blobs
 from click.testing import CliRunner
 from scipy import ndimage
 
 import markeras
+from markeras.carm.check.consistency import check
 from markeras.carm.files.geometry_file import write_geometry
+from markeras.carm.files.output import sole_writer
 from markeras.carm.reconstruction.inpainting import inpaint, reconstruct, reconstruction_grid
 from markeras.cli import main
+from markeras.ct.files.series import only_series
 from markeras.tomography.cone_geometry import ConeGeometry
 from markeras.tomography.cone_projectors import Projector
 
@@ -58,6 +61,34 @@ def test_a_wrong_geometry_fails_and_leaves_no_masks_to_use(scan):
     assert (result.exit_code, "reverse order" in result.output) == (1, True)
     assert json.loads((scan / "out/report.json").read_text())["discarded"]
     assert not (scan / "out/masks.tif").exists()
+    assert run("check", "masks.npy", "right", "--geometry", "geometry.json", "--reverse-views").exit_code == 0
+
+
+@pytest.mark.parametrize("command", ["segment", "reconstruct"])
+def test_a_second_run_into_one_output_is_refused(scan, command):
+    with sole_writer(scan / "out"):
+        result = run(command, "views.tif", "out", "--geometry", "geometry.json")
+    assert (result.exit_code, "another run" in result.output) == (1, True)
+
+
+def test_repeated_flat_fields_are_averaged(scan):
+    for level in (30000, 50000):
+        np.save(f"{level}.npy", np.full(GEOMETRY.shape, level))
+    options = ["--geometry", "geometry.json", "--uncorrected", "--voxels", "64"]
+    run("reconstruct", "views.tif", "flats.nii", *options, "--flat", "30000.npy", "--flat", "50000.npy")
+    run("reconstruct", "views.tif", "i0.nii", *options, "--i0", 40000)
+    np.testing.assert_allclose(nibabel.load("flats.nii").get_fdata(), nibabel.load("i0.nii").get_fdata(), atol=1)
+
+
+def test_metal_that_moves_by_itself_is_not_lost():
+    loose = GEOMETRY.matrices.copy()
+    loose[:, 1] += 3 * np.sin(np.arange(60) * np.pi / 10)[:, None] * loose[:, 2]
+    wire = 0.3 * lengths([WIRE], ConeGeometry(loose, GEOMETRY.shape))
+    still, masks = line_integrals(GEOMETRY, [SCREW, OUTSIDE]), masks_of([SCREW, OUTSIDE], GEOMETRY) | (wire > 0)
+    ours = markeras.reconstruct(still + wire, GEOMETRY, masks, voxels=64)
+    plain, without = (markeras.reconstruct(x, GEOMETRY, uncorrected=True, voxels=64) for x in (still + wire, still))
+    at_wire = plain - without > 800
+    assert at_wire.sum() > 50 and (ours - without)[at_wire].sum() > 0.8 * (plain - without)[at_wire].sum()
 
 
 @pytest.mark.parametrize(
@@ -93,6 +124,7 @@ def test_nifti_and_dicom_hold_the_same_volume_in_the_same_place(scan):
         markeras.reconstruct(views, GEOMETRY, TRUTH, voxels=64), sitk.GetArrayFromImage(nifti), atol=1
     )
     assert nibabel.load("volume.nii.gz").header.get_zooms() == (2.5, 2.5, 2.5)
+    assert [only_series(scan / out).corrected_by != "" for out in ("volume.nii.gz", "series")] == [True, True]
 
 
 def test_inpainting_continues_a_slope():
@@ -109,7 +141,7 @@ def test_inpainting_halves_the_error_and_beats_thresholding_the_volume():
     thresholded = Projector(metal, grid.voxel_mm)(GEOMETRY) > 0.1
     assert thresholded[masks_of([OUTSIDE], GEOMETRY)].mean() < 0.5
     tissue = (ndimage.gaussian_filter(clean, 1) > 0.015) & ~ndimage.binary_dilation(metal, iterations=2)
-    ours, theirs = (reconstruct(INTEGRALS, GEOMETRY, grid, masks) for masks in (TRUTH, thresholded))
+    ours, theirs = (reconstruct(INTEGRALS, GEOMETRY, grid, check(masks, GEOMETRY)) for masks in (TRUTH, thresholded))
     ours, theirs, plain = (np.std((volume - clean)[tissue]) for volume in (ours, theirs, plain))
     assert ours < min(plain / 2, theirs)
 

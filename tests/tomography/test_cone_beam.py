@@ -8,6 +8,7 @@ import pytest
 from carm_phantoms import c_arm, lengths, wobbling
 
 from markeras.carm.files.geometry_file import read_geometry
+from markeras.carm.files.rtk_geometry import PATIENT_TO_RTK
 from markeras.errors import InputError
 from markeras.io.stacks import read_stack
 from markeras.simulation.solids import Solid
@@ -25,7 +26,8 @@ def rtk():
     stack = read_stack(RTK / "projections.mha")
     with np.load(RTK / "volumes.npz") as file:
         volumes = {name: values.astype(np.float32) for name, values in file.items()}
-    return stack.values, read_geometry(RTK / "geometry.xml", stack.values.shape, stack.to_mm), volumes
+    ours = read_geometry(RTK / "geometry.xml", stack.values.shape, stack.detector)
+    return stack.values, ConeGeometry(ours.matrices @ PATIENT_TO_RTK.T, ours.shape), volumes
 
 
 def relative_error(ours, theirs):
@@ -72,7 +74,7 @@ def test_fdk_matches_rtk_and_the_truth(rtk):
 
 @pytest.mark.skipif(not find_spec("itk"), reason="needs itk-rtk")
 def test_pinned_answers_are_rtks(rtk, tmp_path):
-    subprocess.run([sys.executable, RTK.with_name("make_rtk_answers.py"), tmp_path], check=True)
+    subprocess.run([sys.executable, RTK / "make_answers.py", tmp_path], check=True)
     np.testing.assert_allclose(read_stack(tmp_path / "projections.mha").values, rtk[0], atol=1e-4)
     with np.load(tmp_path / "volumes.npz") as fresh:
         assert all(relative_error(fresh[name].astype(np.float32), rtk[2][name]) < 1e-3 for name in rtk[2])

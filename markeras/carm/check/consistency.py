@@ -26,11 +26,12 @@ _MOST_METAL_SHARE = 0.7
 
 @dataclass(frozen=True, eq=False)
 class Checked:
-    """The consistent masks, and the (z, y, x) index in `grid` of each voxel of metal."""
+    """The consistent masks, and the (z, y, x) index in `grid` of each voxel of metal, as `geometry` sees it."""
 
     masks: np.ndarray
     voxels: np.ndarray
     grid: VoxelGrid
+    geometry: ConeGeometry
 
 
 def check(
@@ -65,7 +66,7 @@ def check(
         if TOO_MUCH_METAL not in error.message:
             raise
         raise InputError(f"{TOO_MUCH_METAL}: the limit is {MAX_METAL_VOXELS} voxels; use larger voxels") from error
-    return Checked(checked.numpy(), metal.numpy(), grid)
+    return Checked(checked.numpy(), metal.numpy(), grid, geometry)
 
 
 def checked_masks(masks: Tensor, matrices: Tensor) -> Tensor:

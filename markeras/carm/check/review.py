@@ -7,10 +7,13 @@ import numpy as np
 
 from markeras.carm.check.consistency import COVERAGE_DEG, Checked, check
 from markeras.carm.check.discards import Discarded, persistent_discards
+from markeras.errors import InputError
 from markeras.tomography.cone_geometry import ConeGeometry
 
-# A scan without metal has a few false specks, and the check rightly discards them all.
+# Metal shows in nearly every view, whatever the geometry. Bone that passes for it does so from some angles only, so a
+# scan without metal has this share of views with no more than specks, and no object that lasts so long.
 _SPECKS_SHARE = 2e-4
+_FLEETING_VIEWS = 0.25
 _SUSPECT_SHARE = 0.03
 _TRIAL_VIEWS = 30
 _UNKNOWN_CAUSE = (
@@ -28,6 +31,11 @@ class Review:
     discarded_share: float
     fault: str
 
+    def accepted(self) -> Checked:
+        if self.fault:
+            raise InputError(self.fault)
+        return self.checked
+
 
 def review(masks: np.ndarray, geometry: ConeGeometry, *, sure: np.ndarray | None = None, **settings: Any) -> Review:
     """Check `masks` with the `settings` of `check`. The verdict rests on the `sure` part of them, by default all."""
@@ -40,13 +48,14 @@ def review(masks: np.ndarray, geometry: ConeGeometry, *, sure: np.ndarray | None
     lasting = sum(one.views * one.mean_pixels for one in discarded)
     # Blobs that flicker may well outweigh a wire, and discarding them is the check's job.
     wrong = kept < total / 2 and (lasting > kept or kept < total / 10)
-    specks = total < _SPECKS_SHARE * masks.size and all(one.views < len(masks) / 4 for one in discarded)
+    bare = np.mean([np.count_nonzero(mask) < _SPECKS_SHARE * mask.size for mask in sure])
+    specks = bare >= _FLEETING_VIEWS and all(one.views < _FLEETING_VIEWS * len(masks) for one in discarded)
     # A flipped or reversed scan nearly fits a mirror image of the metal, so thick implants only lose their edges.
     suspect = not specks and (wrong or min(lasting, total - kept) > _SUSPECT_SHARE * total)
     mistakes = _mistakes(sure, geometry, settings) if suspect else []
     fault = ""
     if mistakes or (wrong and not specks):
-        cause = f"it looks as if {', or '.join(mistakes)}, compared with the geometry" if mistakes else _UNKNOWN_CAUSE
+        cause = f"it looks as if {', or '.join(mistakes)}" if mistakes else _UNKNOWN_CAUSE
         fault = f"the consistency check discarded {1 - kept / total:.0%} of the metal: {cause}"
     total, kept = _overlap(masks, checked.masks)
     return Review(checked, discarded, 1 - kept / total if total else 0.0, fault)
@@ -66,11 +75,11 @@ def _mistakes(masks: np.ndarray, geometry: ConeGeometry, settings: dict[str, Any
         return 1 - kept / max(total, 1)
 
     trials = {
-        "the views are in reverse order": masks[::-1],
-        "the detector is flipped left to right": masks[:, :, ::-1],
-        "the detector is flipped top to bottom": masks[:, ::-1],
+        "the views are in reverse order (--reverse-views)": masks[::-1],
+        "the detector is flipped left to right (--flip-left-right)": masks[:, :, ::-1],
+        "the detector is flipped top to bottom (--flip-top-bottom)": masks[:, ::-1],
     }
     if masks.shape[1] == masks.shape[2]:
-        trials["rows and columns are swapped"] = masks.swapaxes(1, 2)
+        trials["rows and columns are swapped (--transpose)"] = masks.swapaxes(1, 2)
     now, losses = lost(masks), {mistake: lost(trial) for mistake, trial in trials.items()}
     return [mistake for mistake in sorted(losses, key=losses.__getitem__) if losses[mistake] < now / 2 - 0.01]

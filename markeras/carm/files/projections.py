@@ -1,6 +1,5 @@
 """Projections and labelled scans, from their files to line integrals."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,19 +7,20 @@ import numpy as np
 
 from markeras.carm.detector.collimator import open_pixels
 from markeras.carm.detector.exposure import to_line_integrals
+from markeras.carm.files.number_file import read_numbers
 from markeras.carm.files.scan_folder import ScanFolder
 from markeras.carm.segmentation.inference import scan_opening
 from markeras.carm.segmentation.subtraction import subtraction_mask
 from markeras.errors import InputError
-from markeras.io.stacks import Stack, read_masks, read_stack
+from markeras.io.stacks import Detector, Stack, read_masks, read_stack
 
 
 @dataclass(frozen=True)
 class Exposure:
     """How pixel values relate to attenuation. `i0` is a number, or a file of numbers with one for each view."""
 
-    flat: Path | None = None
-    dark: Path | None = None
+    flat: tuple[Path, ...] = ()
+    dark: tuple[Path, ...] = ()
     i0: float | Path | None = None
     line_integrals: bool = False
 
@@ -28,41 +28,47 @@ class Exposure:
     def of(cls, scan: ScanFolder, name: str = "projections") -> "Exposure":
         """From the files beside a scan's stack. `i0-without-metal` wins over `i0` for that stack, and so on."""
         flat, dark, i0 = (scan.find(f"{kind}-{name}") or scan.find(kind) for kind in ("flat", "dark", "i0"))
-        return cls(flat, dark, i0, bool(scan.about.get("line_integrals")))
+        return cls((flat,) if flat else (), (dark,) if dark else (), i0, bool(scan.about.get("line_integrals")))
 
     def read_views(self, path: Path) -> Stack:
         """The stack as it is stored, without the flat and dark fields that may lie in its folder."""
-        return read_stack(path, skip=[file for file in (self.flat, self.dark, self.i0) if isinstance(file, Path)])
+        return read_stack(path, skip=[file for file in (*self.flat, *self.dark, self.i0) if isinstance(file, Path)])
 
     def apply(self, values: np.ndarray) -> np.ndarray:
         return to_line_integrals(
             values,
-            i0=_read_numbers(self.i0) if isinstance(self.i0, Path) else self.i0,
-            flat=read_stack(self.flat).values if self.flat else None,
-            dark=read_stack(self.dark).values if self.dark else None,
+            i0=_read_i0(self.i0) if isinstance(self.i0, Path) else self.i0,
+            flat=_read_images(self.flat),
+            dark=_read_images(self.dark),
             are_line_integrals=self.line_integrals,
         )
 
 
-def _read_numbers(path: Path) -> np.ndarray:
+def _read_images(paths: tuple[Path, ...]) -> np.ndarray | None:
+    stacks = [read_stack(path).values for path in paths]
+    for path, images in zip(paths, stacks, strict=True):
+        if images.shape[1:] != stacks[0].shape[1:]:
+            raise InputError(f"{path}: has {images.shape[1:]} pixels, but {paths[0]} has {stacks[0].shape[1:]}")
+    return np.concatenate(stacks) if stacks else None
+
+
+def _read_i0(path: Path) -> np.ndarray:
     try:
-        if path.suffix.lower() == ".npy":
-            return np.load(path).astype(float)
-        return np.array(re.sub(r"#.*|[][,;]", " ", path.read_text("utf-8-sig")).split(), float)
+        return read_numbers(path)
     except ValueError as error:
         raise InputError(f"{path}: expected text or .npy with one I0 for each view ({error})") from error
 
 
 @dataclass(frozen=True, eq=False)
 class LabelledScan:
-    """Some of a scan's views, with the collimator's `opening`, and the stack's own shape and `to_mm`."""
+    """Some of a scan's views, with the collimator's `opening`, and the stack's own shape and `detector`."""
 
     views: np.ndarray
     masks: np.ndarray
     opening: np.ndarray
     chosen: np.ndarray
     stack_shape: tuple[int, ...]
-    to_mm: np.ndarray | None
+    detector: Detector | None
 
 
 def read_labelled(scan: ScanFolder, most_views: int = 0) -> LabelledScan:
@@ -71,7 +77,7 @@ def read_labelled(scan: ScanFolder, most_views: int = 0) -> LabelledScan:
     def line_integrals(name: str) -> Stack:
         exposure = Exposure.of(scan, name)
         stack = exposure.read_views(scan.require(name))
-        return Stack(exposure.apply(stack.values), stack.to_mm)
+        return Stack(exposure.apply(stack.values), stack.detector)
 
     given = scan.find("masks")
     if not (given or scan.find("without-metal")):
@@ -92,4 +98,4 @@ def read_labelled(scan: ScanFolder, most_views: int = 0) -> LabelledScan:
             except InputError as error:
                 raise InputError(f"{scan.path}, view {number}: {error}") from error
         labels = masks
-    return LabelledScan(views, labels, opening, chosen, stack.values.shape, stack.to_mm)
+    return LabelledScan(views, labels, opening, chosen, stack.values.shape, stack.detector)

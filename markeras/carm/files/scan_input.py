@@ -1,30 +1,63 @@
 """What the C-arm jobs read: views as line integrals, with their geometry."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import numpy as np
 
 from markeras.carm.detector.polarity import require_line_integrals
 from markeras.carm.files.geometry_file import read_geometry
 from markeras.carm.files.projections import Exposure
 from markeras.errors import InputError
-from markeras.io.stacks import Stack, centred_detector
+from markeras.io.stacks import Detector, Stack
 from markeras.tomography.cone_geometry import ConeGeometry
 
 
 @dataclass(frozen=True)
-class ScanInput:
-    """`pixel_mm` is for RTK's geometry, when the images do not give their pixel size."""
+class Layout:
+    """How the stored views differ from what their geometry describes. The views themselves stay as they are stored.
 
+    The views are transposed first and then flipped. `pixel_mm` and `origin_mm` are for RTK's geometry.
+    """
+
+    pixel_mm: float | None = None
+    origin_mm: tuple[float, float] | None = None
+    transpose: bool = False
+    flip_left_right: bool = False
+    flip_top_bottom: bool = False
+    reverse_views: bool = False
+
+    def detector(self, stack: Stack) -> Detector | None:
+        detector = stack.detector
+        if self.pixel_mm:
+            detector = (detector or Detector.of_pitch(1, 1)).with_pitch(self.pixel_mm, stack.values.shape)
+        if detector and self.origin_mm:
+            detector = Detector(np.column_stack([detector.to_mm[:, :2], (*self.origin_mm, 1)]))
+        return detector
+
+    def geometry(self, path: Path, stack: Stack) -> ConeGeometry:
+        views, *stored = stack.values.shape
+        rows, columns = stored[::-1] if self.transpose else stored
+        swap = np.eye(3)[[1, 0, 2] if self.transpose else [0, 1, 2]]
+        detector = stack.detector and replace(stack.detector, to_mm=swap @ stack.detector.to_mm @ swap)
+        geometry = read_geometry(path, (views, rows, columns), detector)
+        flips = np.eye(3)
+        for axis, (flipped, size) in enumerate(((self.flip_left_right, columns), (self.flip_top_bottom, rows))):
+            flips[axis, [axis, 2]] = (-1, size - 1) if flipped else (1, 0)
+        return geometry.remapped(swap @ flips, (stored[0], stored[1]))[:: -1 if self.reverse_views else 1]
+
+
+@dataclass(frozen=True)
+class ScanInput:
     images: Path
     geometry: Path | None
     exposure: Exposure = field(default_factory=Exposure)
-    pixel_mm: float | None = None
+    layout: Layout = field(default_factory=Layout)
     trust_polarity: bool = False
 
     def placed(self, stack: Stack) -> tuple[Stack, ConeGeometry | None]:
-        if self.pixel_mm:
-            stack = Stack(stack.values, centred_detector(stack.values.shape, self.pixel_mm, self.pixel_mm))
-        return stack, read_geometry(self.geometry, stack.values.shape, stack.to_mm) if self.geometry else None
+        stack = replace(stack, detector=self.layout.detector(stack))
+        return stack, self.layout.geometry(self.geometry, stack) if self.geometry else None
 
     def line_integrals(self) -> tuple[Stack, ConeGeometry | None]:
         stack, geometry = self.placed(self.exposure.read_views(self.images))
@@ -37,4 +70,4 @@ class ScanInput:
                 )
         except InputError as error:
             raise InputError(f"{self.images}: {error}") from error
-        return Stack(views, stack.to_mm), geometry
+        return replace(stack, values=views), geometry

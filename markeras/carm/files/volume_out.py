@@ -1,4 +1,4 @@
-"""Write a C-arm volume. The geometry's x, y and z become DICOM's patient axes, as ITK and RTK take them."""
+"""Write a C-arm volume. The geometry's x, y and z become DICOM's patient axes."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from markeras.io.dicom_new import write_new_series
 from markeras.io.nifti import LPS_RAS_FLIP, is_nifti
 
 
-def write_nifti(path: Path, volume: np.ndarray, voxel_mm: float, origin_mm: np.ndarray) -> None:
+def write_nifti(path: Path, volume: np.ndarray, voxel_mm: float, origin_mm: np.ndarray, description: str = "") -> None:
     """`volume` is (z, y, x), and `origin_mm` the (x, y, z) of its first voxel. The file is indexed (x, y, z)."""
     affine = np.diag([voxel_mm, voxel_mm, voxel_mm, 1.0])
     affine[:3, 3] = origin_mm
@@ -18,6 +18,7 @@ def write_nifti(path: Path, volume: np.ndarray, voxel_mm: float, origin_mm: np.n
     image.set_qform(image.affine, "scanner")
     image.set_sform(image.affine, "scanner")
     image.header.set_xyzt_units("mm")
+    image.header["descrip"] = description.encode()
     with whole_file(path) as partial:
         nibabel.save(image, partial)
 
@@ -25,7 +26,7 @@ def write_nifti(path: Path, volume: np.ndarray, voxel_mm: float, origin_mm: np.n
 def write_volume(path: Path, hu: np.ndarray, voxel_mm: float, origin_mm: np.ndarray, description: str) -> None:
     """As NIfTI if the name ends in .nii or .nii.gz, and otherwise as a folder of DICOM CT slices."""
     if is_nifti(path):
-        write_nifti(path, hu, voxel_mm, origin_mm)
+        write_nifti(path, hu, voxel_mm, origin_mm, description)
     else:
         origin = origin_mm.tolist()
         write_new_series(

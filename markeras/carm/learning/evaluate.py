@@ -33,7 +33,7 @@ def evaluate_segmentation(source: Path, models: Sequence[Path], *, sliding: bool
     for folder in tqdm(scans, "Evaluating", leave=False, unit="scan", disable=None):
         scan = read_labelled(folder)
         geometry_file = folder.find("geometry")
-        geometry = read_geometry(geometry_file, scan.stack_shape, scan.to_mm) if geometry_file else None
+        geometry = read_geometry(geometry_file, scan.stack_shape, scan.detector) if geometry_file else None
         parts = {part: read_masks(path).values for part in PARTS if (path := folder.find(f"masks-{part}"))}
         some = np.s_[:: -(-len(scan.views) // _AUC_VIEWS)]
         for network, window in zip(networks, windows, strict=True):

@@ -26,7 +26,7 @@ def mask_scores(
         "iou": _ratio(hits, union),
         "iou_both": (_ratio(hits, union) + _ratio(truth.size - union, truth.size - hits)) / 2,
         "dice": _ratio(2 * hits, marked + metal),
-        "precision": _ratio(hits, marked),
+        "precision": _ratio(hits, marked) if marked else float(not metal),
         "recall": _ratio(hits, metal),
     }
     return scores | {f"recall_{name}": float(found[part].mean()) for name, part in (parts or {}).items() if part.any()}

@@ -6,8 +6,9 @@ import numpy as np
 from scipy import ndimage
 from tqdm import tqdm
 
-from markeras.carm.check.consistency import check
+from markeras.carm.check.consistency import Checked
 from markeras.carm.morphology import dilate
+from markeras.carm.reconstruction.put_back import put_back
 from markeras.errors import InputError
 from markeras.tomography.cone_geometry import ConeGeometry, VoxelGrid
 from markeras.tomography.cone_projectors import Projector
@@ -56,9 +57,12 @@ def inpaint(view: np.ndarray, mask: np.ndarray) -> np.ndarray:
     return filled
 
 
-def reconstruct(views: np.ndarray, geometry: ConeGeometry, grid: VoxelGrid, masks: np.ndarray | None) -> np.ndarray:
-    """(z, y, x) attenuation per mm, from line integrals. Without `masks` it is plain FDK."""
-    corrected = masks is not None and bool(masks.any())
+def reconstruct(views: np.ndarray, geometry: ConeGeometry, grid: VoxelGrid, metal: Checked | None) -> np.ndarray:
+    """(z, y, x) attenuation per mm, from line integrals. Without `metal` it is plain FDK.
+
+    Only checked masks are taken: they are the shadow of their 3D metal, so all that is inpainted has a place to go.
+    """
+    corrected = metal is not None and bool(metal.masks.any())
     with tqdm(
         desc="Reconstructing",
         total=len(views) * (1 + 2 * corrected),
@@ -66,20 +70,16 @@ def reconstruct(views: np.ndarray, geometry: ConeGeometry, grid: VoxelGrid, mask
         leave=False,
         disable=None,
     ) as bar:
-        if masks is None or not corrected:
+        if metal is None or not corrected:
             return fdk(views.__getitem__, geometry, grid, advance=bar.update)
-        return _without_streaks(views, geometry, grid, masks, bar.update)
+        return _without_streaks(views, geometry, grid, metal, bar.update)
 
 
 def _without_streaks(
-    views: np.ndarray, geometry: ConeGeometry, grid: VoxelGrid, masks: np.ndarray, advance: Callable[[float], object]
+    views: np.ndarray, geometry: ConeGeometry, grid: VoxelGrid, metal: Checked, advance: Callable[[float], object]
 ) -> np.ndarray:
-    def widened(reach_mm: float) -> np.ndarray:
-        size = 2 * max(round(reach_mm / geometry.isocentre_pixel_mm), 1) + 1
-        return np.stack([dilate(mask, size).numpy() for mask in masks])
-
-    covered = widened(_HALO_MM)
-
+    size = 2 * max(round(_HALO_MM / geometry.isocentre_pixel_mm), 1) + 1
+    covered = np.stack([dilate(mask, size).numpy() for mask in metal.masks])
     fills = _bone_guided_fills(views, covered, geometry, advance)
 
     def filled(view: int) -> np.ndarray:
@@ -88,15 +88,7 @@ def _without_streaks(
         return image
 
     volume = fdk(filled, geometry, grid, advance=advance)
-    # A voxel that metal fills in part may have its centre outside the masks.
-    wide = covered if 0.7 * grid.voxel_mm <= _HALO_MM else widened(0.7 * grid.voxel_mm)
-    metal = check(wide, geometry, voxel_mm=grid.voxel_mm, voxels=grid.shape[0]).voxels
-    if len(metal):
-        low, high = metal.min(axis=0), metal.max(axis=0)
-        centre_mm = (grid.affine @ np.append((low + high) / 2, 1))[:3]
-        box = VoxelGrid(tuple((high - low + 1).tolist()), grid.voxel_mm)
-        removed = fdk(lambda view: views[view] - filled(view), geometry, box, centre_mm=centre_mm, advance=advance)
-        volume[tuple(metal.T)] += np.maximum(removed[tuple((metal - low).T)], 0)
+    put_back(volume, grid, lambda view: views[view] - filled(view), metal, advance)
     return volume
 
 

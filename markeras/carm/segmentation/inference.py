@@ -73,6 +73,11 @@ def scan_opening(views: np.ndarray) -> np.ndarray:
     return np.asarray(_find_opening((some - levels).min(axis=0).astype(np.float32)))
 
 
+def lit_pixels(views: np.ndarray) -> np.ndarray:
+    """The pixels of a scan that neither the collimator nor its blurred edge darkens."""
+    return np.asarray(open_pixels(scan_opening(views), views.shape[1:], fully_lit=True))
+
+
 class Segmenter:
     """A trained network, ready to run."""
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from carm_phantoms import METAL, OUTSIDE, SCREW, WIRE, c_arm, iou, masks_of, with_blobs, wobbling
+from carm_phantoms import METAL, OUTSIDE, SCREW, WIRE, c_arm, iou, line_integrals, masks_of, with_blobs, wobbling
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -95,6 +95,16 @@ def test_metal_beside_the_collimator_stays():
 def test_no_metal_is_no_fault():
     result = review(np.zeros_like(TRUTH), GEOMETRY)
     assert not (result.checked.masks.any() or result.fault or result.discarded)
+
+
+def test_bone_that_passes_for_metal_from_some_angles_is_no_fault():
+    masks = np.zeros_like(TRUTH)
+    for start, centre in ((2, (10, 0, 30)), (20, (-20, 5, -10)), (45, (0, 20, -40))):
+        masks[start : start + 10] = masks_of([Solid.at("ball", centre, (9, 9, 15))], GEOMETRY[start : start + 10])
+    assert not markeras.consistency_check(masks, GEOMETRY).any()
+    views = line_integrals(GEOMETRY, [])
+    plain = markeras.reconstruct(views, GEOMETRY, uncorrected=True, voxels=64)
+    np.testing.assert_array_equal(markeras.reconstruct(views, GEOMETRY, masks, voxels=64), plain)
 
 
 def test_discarded_objects_are_listed_with_their_reason():

@@ -51,6 +51,8 @@ FORMS = {
     "views.npy": lambda path: np.save(path, VIEWS[..., None].astype(">f4")),
     "views.mha": lambda path: sitk.WriteImage(sitk.GetImageFromArray(VIEWS), path),
     "views.mhd": lambda path: sitk.WriteImage(sitk.GetImageFromArray(VIEWS), path, useCompression=True),
+    "views.nrrd": lambda path: sitk.WriteImage(sitk.GetImageFromArray(VIEWS), path, useCompression=True),
+    "views.nhdr": lambda path: sitk.WriteImage(sitk.GetImageFromArray(VIEWS), path),
     "RUN0001": lambda path: write_dicom(path, VIEWS),
     "lossless.dcm": lambda path: write_dicom(path, VIEWS, compress=True),
     "tiffs": each_view(lambda folder, number, view: tifffile.imwrite(folder / f"view{number}.tif", view)),
@@ -91,20 +93,39 @@ def test_a_view_of_another_size_is_named(tmp_path):
         read_stack(tmp_path / "views")
 
 
+@pytest.mark.parametrize("metadata", [{}, None])
+def test_a_page_of_another_size_is_named_but_a_thumbnail_is_left_out(metadata, tmp_path):
+    for name, kind in (("odd.tif", 0), ("thumbnail.tif", 1)):
+        with tifffile.TiffWriter(tmp_path / name) as file:
+            for view in VIEWS:
+                file.write(view, metadata=metadata)
+            file.write(VIEWS[0, :10], subfiletype=kind, metadata=metadata)
+    np.testing.assert_array_equal(read_stack(tmp_path / "thumbnail.tif").values, VIEWS)
+    with pytest.raises(InputError, match=r"page 13 has \(10, 24\)"):
+        read_stack(tmp_path / "odd.tif")
+
+
+def test_the_size_limit_holds_for_a_whole_folder(tmp_path, monkeypatch):
+    FORMS["tiffs"](tmp_path / "views")
+    monkeypatch.setattr("markeras.io.stacks.MAX_PIXELS", VIEWS.size - 1)
+    with pytest.raises(InputError, match=r"views: .* past the limit"):
+        read_stack(tmp_path / "views")
+
+
 def test_pixel_sizes_and_origins_are_read(tmp_path):
     image = sitk.GetImageFromArray(VIEWS)
     image.SetSpacing((0.5, 2, 1))
     image.SetOrigin((-3, 7, 0))
     image.SetDirection((1, 0, 0, 0, -1, 0, 0, 0, 1))
     sitk.WriteImage(image, tmp_path / "a.mha")
-    to_mm = read_stack(tmp_path / "a.mha").to_mm
-    np.testing.assert_allclose((to_mm @ (4, 5, 1))[:2], image.TransformIndexToPhysicalPoint((4, 5, 0))[:2])
-    write_stack(tmp_path / "masks.tif", VIEWS > 30000, to_mm)
-    np.testing.assert_array_equal(read_masks(tmp_path / "masks.tif").to_mm, to_mm)
+    detector = read_stack(tmp_path / "a.mha").detector
+    np.testing.assert_allclose((detector.to_mm @ (4, 5, 1))[:2], image.TransformIndexToPhysicalPoint((4, 5, 0))[:2])
+    write_stack(tmp_path / "masks.tif", VIEWS > 30000, detector)
+    np.testing.assert_array_equal(read_masks(tmp_path / "masks.tif").detector.to_mm, detector.to_mm)
     write_dicom(tmp_path / "a.dcm", VIEWS, ImagerPixelSpacing=[2, 0.5])
-    np.testing.assert_allclose(read_stack(tmp_path / "a.dcm").to_mm @ (11.5 + 2, 9.5 + 1, 1), (1, 2, 1))
+    np.testing.assert_allclose(read_stack(tmp_path / "a.dcm").detector.to_mm @ (2, 1, 1), (1, 2, 1))
     tifffile.imwrite(tmp_path / "screen.tif", VIEWS, resolution=(72, 72), resolutionunit="inch")
-    assert read_stack(tmp_path / "screen.tif").to_mm is None
+    assert read_stack(tmp_path / "screen.tif").detector is None
 
 
 @pytest.mark.parametrize("views", [1, 3, 4])
@@ -135,7 +156,7 @@ def test_every_json_form_gives_the_same_geometry(tmp_path):
         ('{"matrices": [[1, 2], [3]]}', "not RTK's XML"),
         ("<RTKThreeDCircularGeometry/>", "--pixel-mm"),
         ("<svg/>", "expected RTK's"),
-        ("", "not RTK's XML"),
+        ("", "expected a 3x4 matrix"),
     ],
 )
 def test_a_bad_geometry_file_is_named(text, cause, tmp_path):

@@ -74,6 +74,16 @@ def test_varied_scans_differ_and_repeat(simulated, tmp_path):
     assert len({json.loads(path.read_text())["physics"]["photons"] for path in tmp_path.glob("a/*/scan.json")}) == 4
 
 
+def test_volumes_of_one_name_are_different_patients(simulated, tmp_path):
+    limb, names = nibabel.load(simulated / "limb.nii"), []
+    for case, change in enumerate((0, 1, 0)):
+        (folder := tmp_path / str(case)).mkdir()
+        nibabel.save(nibabel.Nifti1Image(limb.get_fdata() + change, limb.affine), folder / "imaging.nii")
+        run("simulate", "scan", folder / "imaging.nii", folder / "scan", "--views", 1, "--pixels", 32)
+        names.append(ScanFolder(folder / "scan").about["patient"])
+    assert names[0] == names[2] != names[1]
+
+
 def test_subtraction_refuses_a_moved_or_swapped_pair():
     geometry, lit = c_arm(1, 128), np.ones((128, 128), bool)
     metal, clean = (-np.log(counts(line_integrals(geometry, *x), seed=len(x))[0] / 4e4) for x in ((), ([],)))
@@ -132,4 +142,5 @@ def test_scores_by_hand():
     truth, found = np.array([1, 1, 1, 0, 0, 0, 0, 0], bool), np.array([0, 1, 1, 1, 1, 0, 0, 0], bool)
     expected = {"iou": 2 / 5, "iou_both": 0.45, "dice": 4 / 7, "precision": 1 / 2, "recall": 2 / 3, "recall_a": 2 / 3}
     assert mask_scores(found, truth, {"a": truth}) == pytest.approx(expected)
+    assert mask_scores(found & False, truth)["precision"] == 0
     assert area_under_curve([np.array([0.1, 0.4, 0.35, 0.8])], [np.array([0, 0, 1, 1], bool)]) == pytest.approx(0.75)
