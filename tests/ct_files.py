@@ -56,7 +56,7 @@ def body(slices=4, metal=(1,), shape=(48, 48)):
 class FakeCorrector(Corrector):
     """Adds `shift_hu` to all but the first guess at the metal, and keeps the slices that it was given."""
 
-    method, weights_sha256, previews, windmill_mm = "unet", "ab" * 32, 0, 10
+    method, weights_sha256, previews, covered_sides, windmill_mm = "unet", "ab" * 32, 0, 3, 10
 
     def __init__(self, shift_hu=SHIFT_HU):
         self.shift_hu, self.calls = shift_hu, []

@@ -38,7 +38,7 @@ class Outcome:
 
 def corrected_slices(slices: Sequence[CtSlice], corrector: Corrector) -> Generator[Outcome, None, None]:
     """Every slice of a series, in order. Padding, and slices with nothing to correct, come back unchanged."""
-    with closing(_ahead(map(_screen, slices), _AHEAD)) as read:
+    with closing(_ahead((_screen(one, corrector.covered_sides) for one in slices), _AHEAD)) as read:
         outcomes = (_outcome(index, slices[index], *pair) for index, pair in enumerate(corrector.correct(read)))
         yield from _ahead(outcomes, _AHEAD)
 
@@ -50,14 +50,14 @@ def corrected_arrays(
     return corrected_slices(slices, corrector)
 
 
-def _screen(where: CtSlice) -> Work:
+def _screen(where: CtSlice, covered_sides: int) -> Work:
     image = where.load()
     pixels = cache(image.pixels)
 
     def read() -> np.ndarray:
         return pixels().padding_as_air()
 
-    guess = screen.metal_mask(read(), where.pixel_mm) if image.peak_hu() >= METAL_HU else None
+    guess = screen.metal_mask(read(), where.pixel_mm, covered_sides) if image.peak_hu() >= METAL_HU else None
     guess = guess if guess is not None and guess.any() else None
     position_mm = where.position_mm + where.phase * FAR_APART_MM
     return Work(position_mm, sum(where.pixel_mm) / 2, read, guess, source=(image, pixels))

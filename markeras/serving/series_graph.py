@@ -33,7 +33,7 @@ def series_graph(method: Method, corrector: Corrector) -> Callable[[Tensor, Tens
 
         def bright() -> dict[str, Tensor]:
             padding = tf.map_fn(lambda image: evident_padding(image, ops), hu, fn_output_signature=_MASK)
-            series = _Series(tf.where(padding, AIR_HU, hu), pixel_mm, positions_mm, corrector.windmill_mm)
+            series = _Series(tf.where(padding, AIR_HU, hu), pixel_mm, positions_mm, corrector)
             for _ in range(corrector.previews):
                 series.estimates = series.each(method.preview, method.plain, Estimate(_IMAGE, _IMAGE, _IMAGE))
 
@@ -53,18 +53,22 @@ def series_graph(method: Method, corrector: Corrector) -> Callable[[Tensor, Tens
 class _Series:
     """Slices with their first guesses, and the estimates of the last preview."""
 
-    def __init__(self, hu: Tensor, pixel_mm: Tensor, positions_mm: Tensor, windmill_mm: float) -> None:
+    def __init__(self, hu: Tensor, pixel_mm: Tensor, positions_mm: Tensor, corrector: Corrector) -> None:
         self._hu, self._pixel_mm, self._positions_mm = hu, pixel_mm, positions_mm
         self._indices = tf.range(tf.shape(hu)[0])
         self.estimates: Estimate | None = None
-        own = tf.map_fn(lambda image: metal_mask(image, pixel_mm, ops), hu, fn_output_signature=_MASK)
+        own = tf.map_fn(
+            lambda image: metal_mask(image, pixel_mm, corrector.covered_sides, ops), hu, fn_output_signature=_MASK
+        )
 
         has_metal = tf.reduce_any(own, (1, 2))
 
         def guess(index: Tensor) -> tuple[Tensor, Tensor]:
             nearby = tf.reduce_any(tf.gather(own, self._around(index)), 0)
             found = tf.cond(has_metal[index], lambda: own[index], lambda: faint_metal(hu[index], nearby, ops))
-            return found, tf.reduce_any(found) | tf.reduce_any(tf.gather(has_metal, self._around(index, windmill_mm)))
+            return found, tf.reduce_any(found) | tf.reduce_any(
+                tf.gather(has_metal, self._around(index, corrector.windmill_mm))
+            )
 
         outputs = (_MASK, tf.TensorSpec((), tf.bool))
         self._guesses, self._chosen = tf.map_fn(guess, self._indices, fn_output_signature=outputs)

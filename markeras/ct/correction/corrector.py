@@ -52,6 +52,8 @@ class Corrector:
         self.model = find_model(model or shipped_model(method), method) if method in _LEARNED else None
         self.weights_sha256 = self.model.sha256 if self.model else None
         self.sees_series = bool(self.model and self.model.settings.get("series"))
+        # Only a network for series has learned from metal on the skin and beside the body.
+        self.covered_sides = 1 if self.sees_series else 3
         # A slice this near to metal is corrected even if it shows none, by a network that can find a windmill's hub.
         self.windmill_mm = 3.0 if self.sees_series else 0.0
         # The passes at half size before the last one. The second is the first to see the neighbours.

@@ -17,8 +17,8 @@ _TISSUE_HU = (-400, 1000)
 _COVER_MM = 6.0
 
 
-def holds_metal(hu: Any, pixel_mm: Any, xp: ModuleType = np) -> Any:
-    """Whether a slice has anything as bright as metal in or on the body: with tissue on three of its four sides."""
+def holds_metal(hu: Any, pixel_mm: Any, least_sides: int, xp: ModuleType = np) -> Any:
+    """Whether a slice has anything as bright as metal with tissue on so many of its four sides."""
     bright = hu >= METAL_HU
     # Only the rows and the columns that hold something bright are looked at.
     lines = [xp.nonzero(xp.any(bright, axis=1 - axis))[0] for axis in (0, 1)]
@@ -29,12 +29,12 @@ def holds_metal(hu: Any, pixel_mm: Any, xp: ModuleType = np) -> Any:
         before_mm = xp.take(xp.cumsum(depth_mm, axis=axis), lines[axis], axis=axis)
         after_mm = xp.sum(depth_mm, axis=axis, keepdims=True) - before_mm
         sides = sides + xp.where(before_mm >= _COVER_MM, 1, 0) + xp.where(after_mm >= _COVER_MM, 1, 0)
-    return xp.any(xp.take(xp.take(bright, lines[0], axis=0), lines[1], axis=1) & (sides >= 3))
+    return xp.any(xp.take(xp.take(bright, lines[0], axis=0), lines[1], axis=1) & (sides >= least_sides))
 
 
-def metal_mask(hu: Any, pixel_mm: Any, xp: ModuleType = np) -> Any:
+def metal_mask(hu: Any, pixel_mm: Any, least_sides: int, xp: ModuleType = np) -> Any:
     """A first guess at a slice's metal. It includes the brightest streaks, which the default method tells apart."""
-    return (hu >= METAL_HU) & holds_metal(hu, pixel_mm, xp)
+    return (hu >= METAL_HU) & holds_metal(hu, pixel_mm, least_sides, xp)
 
 
 def faint_metal(hu: Any, nearby_metal: Any, xp: ModuleType = np) -> Any:

@@ -63,3 +63,10 @@ def test_the_command_gives_what_python_gives(scans, series_model, tmp_path, run_
     written = markeras.read_series(next((tmp_path / "out").glob("*MAR*"))).hu
     assert np.abs(written - markeras.reduce(hu, PIXEL_MM, slice_mm=2.5, model=series_model)).max() <= 0.5
     assert (written[0] == hu[0]).all() and (written[2] != hu[2]).any()
+
+
+def test_a_pin_in_the_skin_is_metal_and_a_rail_in_the_corner_is_not(series_model):
+    pin, rail = pelvis(64), pelvis(64)
+    pin[np.argmax(pin[:, 32] > -500) - 1, 32] = rail[62, 1] = 3071
+    corrected = markeras.reduce(np.stack([pin, rail]), PIXEL_MM, model=series_model)
+    assert (corrected[0] != pin).any() and (corrected[1] == rail).all()

@@ -102,7 +102,7 @@ def test_a_wire_on_the_couch_is_not_metal_and_a_marker_in_gas_is():
     wire, marker = pelvis(MATRIX), pelvis(MATRIX)
     wire[340:343, 190:193] = wire[200:203, 2:5] = marker[234:236, 191:193] = 3071
     assert ndimage.minimum_filter(pelvis(MATRIX), 3)[235, 192] < -900
-    assert (markeras.reduce(wire, PIXEL_MM) == wire).all() and holds_metal(marker, (PIXEL_MM, PIXEL_MM))
+    assert (markeras.reduce(wire, PIXEL_MM) == wire).all() and holds_metal(marker, (PIXEL_MM, PIXEL_MM), 3)
 
 
 @given(seed=st.integers(0, 999))
