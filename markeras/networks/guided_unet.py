@@ -76,7 +76,7 @@ def plain_maps(*, series: bool) -> np.ndarray:
 
 
 def encode(given: Inputs, *, series: bool) -> Tensor:
-    """The network's input."""
+    """The network's input, with its features along the first axis. They must go last, which is quicker in one move."""
     artifact, nmar = ops.clip(given.artifact, *HU_RANGE), given.nmar
     features = [
         _compress(nmar, 200) / 2,
@@ -98,7 +98,7 @@ def encode(given: Inputs, *, series: bool) -> Tensor:
         for tissue, error, distance_mm in _sides(given):
             side = (_compress(tissue - given.prior, 30) / 2, _compress(error, 20) / 2, 3 / (2 + distance_mm))
             features += [ops.where(distance_mm > 0, feature, 0.0) for feature in side]
-    return ops.stack(features, -1)
+    return ops.stack(features)
 
 
 def decode(maps: Tensor, given: Inputs) -> Outputs:

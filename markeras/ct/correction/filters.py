@@ -41,8 +41,7 @@ def halve(image: Tensor, combine: Callable[[Tensor, Tensor], Tensor] = lambda a,
 def double(image: Tensor) -> Tensor:
     """Bilinear enlargement by two."""
     rows, columns = ops.shape(image)
-    blocks = ops.broadcast_to(image[:, None, :, None], (rows, 2, columns, 2))
-    return blur(ops.reshape(blocks, (2 * rows, 2 * columns)), BINOMIAL_3)
+    return ops.image.resize(image[:, :, None], (2 * rows, 2 * columns))[:, :, 0]
 
 
 def on_a_square(image: Tensor, multiple: int, fill: float = 0.0) -> Tensor:

@@ -48,14 +48,18 @@ def pass_inputs(
     if half:
         hu, clipped, guess, pixel_mm = halve(hu), halve(clipped), halve(guess, ops.maximum), 2 * pixel_mm
     if context is None:
-        guides = classical_guides(hu, guess)
-        known = [ops.zeros_like(hu)] * (len(Inputs._fields) - len(Guides._fields) - 1)
+        guides, known = classical_guides(hu, guess), []
     else:
-        metal, prior, *known = _from_context(hu, guess, context, half=half, series=series)
+        prior, chance = context.own.tissue, context.own.metal
+        known = [context.own.error, *_pooled(context.others, context.distance_mm)] if series else []
+        if not half:
+            prior, chance, *known = map(double, (prior, chance, *known))
+        metal, prior = _metal_and_prior(hu, guess, prior, chance, half=half, series=series)
         steps = _TIP_STEPS["half" if half else "full"]
         guides = (
             refined_guides(hu, clipped, metal, prior, steps=steps) if series else classical_guides(hu, metal, prior)
         )
+    known = known or [ops.zeros_like(hu)] * (len(Inputs._fields) - len(Guides._fields) - 1)
     return Inputs._make([*guides, *known, ops.broadcast_to(pixel_mm, ops.shape(hu))])
 
 
@@ -64,10 +68,10 @@ def run_network(network: keras.Model, inputs: Inputs, *, skip_air: bool) -> Outp
     series = guided_unet.sees_series(network)
     features = _encode(inputs, series=series)
     if not skip_air:
-        return _decode(network(features, training=False), inputs)
+        return _decode(network(ops.moveaxis(features, 0, -1), training=False), inputs)
     size, plain = ops.shape(inputs.nmar)[0], guided_unet.plain_maps(series=series)
     (top, bottom), (left, right) = (_span(marked, size) for marked in _matter(inputs.prior, inputs.metal))
-    maps = network(features[:, top:bottom, left:right], training=False)
+    maps = network(ops.moveaxis(features[:, :, top:bottom, left:right], 0, -1), training=False)
     margins = [(0, 0), (top // 2, (size - bottom) // 2), (left // 2, (size - right) // 2), (0, 0)]
     return _decode(ops.reshape(ops.pad(maps - plain, margins), (1, size // 2, size // 2, len(plain))) + plain, inputs)
 
@@ -80,19 +84,22 @@ def estimate(network: keras.Model, hu: Tensor, guess: Tensor, pixel_mm: Tensor, 
 
 
 @compiled
-def _from_context(hu: Tensor, guess: Tensor, context: Context, *, half: bool, series: bool) -> list[Tensor]:
-    """The mask and the prior for NMAR, and the `Inputs` from the prior's error to the neighbours' metal."""
-    others, distance_mm = context.others, context.distance_mm[:, None, None]
+def _pooled(others: Estimate, distance_mm: Tensor) -> list[Tensor]:
+    """The `Inputs` from the tissue below to the neighbours' metal."""
+    distance_mm = distance_mm[:, None, None]
     present = ops.cast(distance_mm > 0, "float32")
     weights = present / ops.square(ops.square(others.error) + ops.square(_CHANGE_HU_PER_MM * distance_mm))
-    known = [context.own.error]
+    known = []
     for side in (slice(SEEN_EACH_SIDE), slice(SEEN_EACH_SIDE, None)):
         shares = weights[side] / (ops.sum(weights[side], 0) + 1e-30)
         known += [ops.sum(shares * values[side], 0) for values in (others.tissue, others.error, distance_mm)]
-    known.append(ops.max(present * others.metal * (1 - distance_mm / (1.5 * REACH_MM)), 0))
-    prior, chance = context.own.tissue, context.own.metal
-    if not half:
-        prior, chance, *known = map(double, (prior, chance, *known))
+    return [*known, ops.max(present * others.metal * (1 - distance_mm / (1.5 * REACH_MM)), 0)]
+
+
+@compiled
+def _metal_and_prior(
+    hu: Tensor, guess: Tensor, prior: Tensor, chance: Tensor, *, half: bool, series: bool
+) -> tuple[Tensor, Tensor]:
     metal = (chance > _RAISED_CHANCE) & (hu - prior > _RAISED_HU)
     if series:
         metal |= ((chance > _BRIGHT_CHANCE) & (guess > 0)) | (
@@ -103,7 +110,7 @@ def _from_context(hu: Tensor, guess: Tensor, context: Context, *, half: bool, se
     if not half:
         # Binning and enlarging blurred the edges of bone and gas, which would come back as streaks.
         prior = ops.clip(prior + _SHARPENING * (prior - blur(prior, BINOMIAL_3)), *HU_RANGE)
-    return [ops.cast(metal, "float32"), prior, *known]
+    return ops.cast(metal, "float32"), prior
 
 
 @compiled
@@ -120,7 +127,7 @@ def _span(marked: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
 
 @compiled
 def _encode(inputs: Inputs, *, series: bool) -> Tensor:
-    return guided_unet.encode(inputs, series=series)[None]
+    return guided_unet.encode(inputs, series=series)[:, None]
 
 
 @compiled

@@ -8,7 +8,7 @@ from keras import ops
 
 from markeras.backend import Tensor, compiled
 from markeras.constants import HU_RANGE, METAL_HU
-from markeras.ct.correction.filters import blur, connected, dilate
+from markeras.ct.correction.filters import blur, connected, dilate, double, halve
 from markeras.ct.correction.trace import Rays
 from markeras.networks.guided_unet import Inputs, Outputs, with_solids
 
@@ -25,7 +25,9 @@ _MOST_SHADOW = 0.55
 # this many HU, which a streak that adds to its contrast cannot take away.
 _SHARE_LEFT, _LEFT_HU = 0.65, (300.0, 1100.0)
 # It also stands this many times above what is left in a ring around it, which a scanner's moire does not.
-_ABOVE_AROUND, _RING_PIXELS = 6.0, (15, 7)
+_ABOVE_AROUND = 6.0
+# The ring's outer and inner sides, in cells of two pixels.
+_RING_CELLS = (7, 3)
 # What cannot be tested stays at each peak of its chance above this, or above the second if the next slices have metal.
 _UNTESTED, _UNTESTED_BESIDE_METAL = 0.3, 0.03
 
@@ -35,7 +37,7 @@ def guarded(inputs: Inputs, outputs: Outputs) -> tuple[Tensor, Tensor]:
     chance, contrast = ops.sigmoid(outputs.solid), ops.minimum(inputs.artifact, HU_RANGE[1]) - outputs.tissue
     sure = connected(chance > _SURE, chance > _ATTACHED)
     left, shadow = _evidence(inputs, outputs.tissue, *_for_the_test(inputs, chance, contrast, sure))
-    proven = _proven(inputs, chance, contrast, left, shadow) & ~sure
+    proven = _proven(inputs, chance, contrast, left, _ring_mean(ops.abs(left)), shadow) & ~sure
     return _verdict(inputs, outputs, sure | connected(proven, proven | (chance > _ATTACHED)), proven)
 
 
@@ -91,11 +93,14 @@ def _evidence(inputs: Inputs, tissue: Tensor, metal: Tensor, anew: Tensor) -> tu
     return left, shadow
 
 
+def _ring_mean(image: Tensor) -> Tensor:
+    cells, (outer, inner) = halve(image), _RING_CELLS
+    return double((blur(cells, [1.0] * outer) - blur(cells, [1.0] * inner)) / (outer**2 - inner**2))
+
+
 @compiled
-def _proven(inputs: Inputs, chance: Tensor, contrast: Tensor, left: Tensor, shadow: Tensor) -> Tensor:
+def _proven(inputs: Inputs, chance: Tensor, contrast: Tensor, left: Tensor, around: Tensor, shadow: Tensor) -> Tensor:
     """The pixels that stand out, and that the evidence does not show to be streaks."""
-    wide, narrow = (blur(ops.abs(left), [1.0] * side) for side in _RING_PIXELS)
-    around = (wide - narrow) / (_RING_PIXELS[0] ** 2 - _RING_PIXELS[1] ** 2)
     stays = left >= ops.maximum(ops.clip(_SHARE_LEFT * (1 - shadow) * contrast, *_LEFT_HU), _ABOVE_AROUND * around)
     least = ops.where(inputs.nearby_metal > _LIKELY, _UNTESTED_BESIDE_METAL, _UNTESTED)
     return (contrast > _VISIBLE_HU) & ops.where(shadow < _MOST_SHADOW, stays, _peaks(chance, least))

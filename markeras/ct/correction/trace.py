@@ -10,8 +10,6 @@ from markeras.tomography.linogram import Linogram
 
 # In pixels of metal along a ray. With the blur, this leaves a margin of about one pixel for the metal's bloom.
 _LEAST_PATH = 0.12
-# Enough doublings to cross the widest linogram.
-_DOUBLINGS = 12
 
 
 class Trace(NamedTuple):
@@ -48,21 +46,15 @@ def _bridge(linogram: Tensor, trace: Trace) -> Tensor:
     return left + trace.share * (take_rows(flat, trace.right) - left)
 
 
-@compiled
 def _trace(path: Tensor) -> Trace:
-    rays = path > _LEAST_PATH
-    halves, slopes, channels = ops.shape(rays)
+    rays, channels = path > _LEAST_PATH, ops.shape(path)[-1]
     channel = ops.arange(channels, dtype="int32")
-    left = _running_max(ops.where(rays, 0, channel))
-    right = channels - 1 - ops.flip(_running_max(ops.where(ops.flip(rays, -1), 0, channel)), -1)
-    share = ops.cast(channel - left, "float32") / ops.cast(ops.maximum(right - left, 1), "float32")
-    first = ops.reshape(ops.arange(halves * slopes, dtype="int32") * channels, (halves, slopes, 1))
-    return Trace(rays, first + left, first + right, share)
-
-
-def _running_max(values: Tensor) -> Tensor:
-    channels = ops.shape(values)[-1]
-    for doubling in range(_DOUBLINGS):
-        shift = min(2**doubling, channels) if isinstance(channels, int) else ops.minimum(2**doubling, channels)
-        values = ops.maximum(values, ops.pad(values[..., : channels - shift], [(0, 0), (0, 0), (shift, 0)]))
-    return values
+    # Each view's first and last rays are ends too, so that no bridge leads into the next view.
+    is_end = ops.reshape(~rays | (channel == 0) | (channel == channels - 1), (-1,))
+    ends, counted = ops.cast(ops.nonzero(is_end)[0], "int32"), ops.cast(is_end, "int32")
+    passed = ops.cumsum(counted)
+    left, right = take_rows(ends, passed - 1), take_rows(ends, passed - counted)
+    share = ops.cast(ops.arange(ops.shape(left)[0], dtype="int32") - left, "float32") / ops.cast(
+        ops.maximum(right - left, 1), "float32"
+    )
+    return Trace(rays, *(ops.reshape(values, ops.shape(path)) for values in (left, right, share)))

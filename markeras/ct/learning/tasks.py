@@ -81,7 +81,7 @@ class GuidedUnetTask(_SliceTask):
         nothing = ops.zeros_like(patches["clean"])
         images = {name: patches.get(name, nothing) / BYTES_PER_UNIT.get(name, 1) for name in self.features}
         features = guided_unet.encode(Inputs(*(images[name] for name in Inputs._fields)), series=self.series)
-        return features, ops.stack([images[name] for name in (*_BLENDED, *_TRUTH)], 1)
+        return ops.moveaxis(features, 0, -1), ops.stack([images[name] for name in (*_BLENDED, *_TRUTH)], 1)
 
     def loss(self, target: Tensor, output: Tensor) -> Tensor:
         return sum(self._terms(target, output).values())
