@@ -11,6 +11,7 @@ __all__ = [
     "add_metal",
     "build_shards",
     "consistency_check",
+    "evaluate_series",
     "limb_phantom",
     "line_integrals",
     "pelvis_phantom",
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from markeras.carm.api import consistency_check, line_integrals, reconstruct, segment
     from markeras.carm.samples import limb_phantom
     from markeras.ct.api import reduce, reduce_with_mask
+    from markeras.ct.commissioning.api import evaluate_series
     from markeras.ct.samples import pelvis_phantom, side_by_side
     from markeras.ct.series_api import read_series, reduce_folder, write_series
     from markeras.errors import InputError
@@ -47,6 +49,7 @@ else:
         "errors": ("InputError",),
         "ct.api": ("reduce", "reduce_with_mask"),
         "ct.series_api": ("read_series", "reduce_folder", "write_series"),
+        "ct.commissioning.api": ("evaluate_series",),
         "ct.samples": ("pelvis_phantom", "side_by_side"),
         "carm.api": ("consistency_check", "line_integrals", "reconstruct", "segment"),
         "carm.samples": ("limb_phantom",),

@@ -1,45 +1,51 @@
 """The figures that a physicist takes from a phantom scanned with and without metal."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import ndimage
 
-from markeras.constants import BLOOM_PIXELS, BONE_HU, HU_RANGE, METAL_HU, NEAR_MM
+from markeras.constants import BONE_HU, HU_RANGE, METAL_HU
 from markeras.ct.commissioning import image_metrics as metrics
-from markeras.ct.commissioning.alignment import Scan, align
+from markeras.ct.commissioning.alignment import Alignment, align
+from markeras.ct.commissioning.implant_size import implant_size
+from markeras.ct.commissioning.listing import by_name
+from markeras.ct.commissioning.regions import Sphere, tissue_regions
+from markeras.ct.commissioning.scan import Scan
 from markeras.errors import InputError
-
-VERSION = 1
-SOFT_TISSUE_HU = (-150, 150)
-LUNG_HU = (-900, -400)
 
 
 @dataclass(frozen=True)
-class Sphere:
-    """A region of the user's own, such as a plug of the phantom, in the corrected series' patient coordinates."""
-
-    name: str
-    centre_mm: tuple[float, float, float]
-    radius_mm: float
+class Comparison:
+    figures: dict[str, Any]  # not rounded, and NaN where there was nothing to measure
+    scans: dict[str, Scan]  # all but the reference, on one grid
+    alignment: Alignment
+    metal: np.ndarray
+    scored: np.ndarray  # the slices' indices
+    tissue: np.ndarray  # the region `body` in those slices
 
 
 def compare(
     corrected: Scan,
     reference: Scan,
     uncorrected: Scan | None = None,
+    baseline: Scan | None = None,
     *,
     window_hu: tuple[float, float] = HU_RANGE,
     spheres: Sequence[Sphere] = (),
-) -> dict[str, Any]:
-    """Figures for `corrected`, and for `uncorrected` over the same pixels, on the slices that have metal."""
+    implants: Sequence[Sphere] = (),
+    calibration: Callable[[np.ndarray], np.ndarray] | None = None,
+) -> Comparison:
+    """Figures for `corrected`, and for the others on its grid over the same pixels, on the slices that have metal."""
     try:
         alignment = align(corrected, reference)
     except InputError as error:
         raise InputError(f"the two cannot be aligned: {error}") from error
-    scans = {"uncorrected": uncorrected, "corrected": corrected} if uncorrected else {"corrected": corrected}
+    given = {"uncorrected": uncorrected, "baseline": baseline, "corrected": corrected}
+    scans = {name: scan for name, scan in given.items() if scan}
     body = metrics.body_mask(alignment.reference) & alignment.covered
     under_bright = corrected.hu[(alignment.reference >= METAL_HU) & body]
     if under_bright.size and np.median(under_bright) < BONE_HU:
@@ -48,62 +54,53 @@ def compare(
     metal = {
         name: (scan.hu >= METAL_HU) & (alignment.reference < METAL_HU - 500) & body for name, scan in scans.items()
     }
-    any_metal = np.any(list(metal.values()), axis=0)
+    # The baseline has no say in the regions, or giving one would change the figures of the others.
+    any_metal = metal["corrected"] | metal.get("uncorrected", False)
     scored = np.flatnonzero((any_metal if any_metal.any() else body).any(axis=(1, 2)))
     truth, pixel_mm = alignment.reference[scored], corrected.pixel_mm
-    regions = _regions(truth, body[scored], any_metal[scored], pixel_mm)
+    regions = tissue_regions(alignment.reference, body, any_metal, pixel_mm, scored)
+    motion = ("resampled", "shift_mm", "rotation_degrees", "undetermined")
     result: dict[str, Any] = {
-        "version": VERSION,
         "window_hu": list(window_hu),
         "slices_scored": len(scored),
-        "alignment": {name: getattr(alignment, name) for name in ("resampled", "shift_mm", "rotation_degrees")},
+        "alignment": {name: getattr(alignment, name) for name in motion},
         "reference": {"noise_hu": metrics.noise(truth, pixel_mm, regions["soft_tissue"])},
     }
+    calibration = calibration or metrics.relative_stopping_power
     for name, scan in scans.items():
-        result[name] = _figures(scan.hu[scored], truth, regions, body[scored], pixel_mm, window_hu)
+        result[name] = _figures(scan.hu[scored], truth, regions, body[scored], pixel_mm, window_hu, calibration)
         result[name]["metal"] = _metal_figures(metal[name], metal.get("uncorrected"), corrected)
+        result[name]["implants"] = {one.name: implant_size(scan, one) for one in implants}
     for sphere in spheres:
         if sphere.name in result["corrected"]["regions"]:
             raise InputError(f"region {sphere.name}: that name is taken")
-        inside = _inside(sphere, corrected) & alignment.covered & ~any_metal
+        inside = sphere.inside(corrected) & alignment.covered & ~any_metal
         if not inside.any():
             raise InputError(f"region {sphere.name}: it holds no pixel that both series cover")
         for name, scan in scans.items():
             result[name]["regions"][sphere.name] = _region_figures(scan.hu, alignment.reference, inside)
-    return result
+    if baseline:
+        result["changes"] = _pixel_changes(corrected.hu, baseline.hu, body) | _figure_changes(result)
+    return Comparison(result, scans, alignment, any_metal, scored, regions["body"])
 
 
-def _regions(
-    truth: np.ndarray, body: np.ndarray, metal: np.ndarray, pixel_mm: tuple[float, float]
-) -> dict[str, np.ndarray]:
-    """Each leaves out the metal and its bloom. Tissues are told by the reference, and keep clear of their edges."""
-    near = np.zeros_like(metal)
-    for index in np.flatnonzero(metal.any(axis=(1, 2))):
-        near[index] = ndimage.distance_transform_edt(~metal[index], pixel_mm) <= NEAR_MM
-    square = np.ones((1, 3, 3), bool)
-    tissue = body & ~ndimage.binary_dilation(metal, square, BLOOM_PIXELS)
-    calm = metrics.smooth(truth, pixel_mm, 1.0)
-
-    def between(low: float, high: float) -> np.ndarray:
-        return tissue & ndimage.binary_erosion((calm > low) & (calm < high), square)
-
+def _pixel_changes(hu: np.ndarray, earlier: np.ndarray, body: np.ndarray) -> dict[str, float]:
+    """Over every slice, and with the metal: a change can hide from all the figures."""
     return {
-        "body": tissue,
-        "near_metal": tissue & near,
-        "far_from_metal": tissue & ~near,
-        "soft_tissue": between(*SOFT_TISSUE_HU),
-        "bone": between(BONE_HU, np.inf),
-        "lung": between(*LUNG_HU),
+        "pixels_changed": int(np.count_nonzero(hu != earlier)),
+        "largest_change_hu": float(np.abs(hu - earlier).max()),
+        "rms_change_hu": metrics.rmse(hu, earlier, body),
     }
 
 
-def _inside(sphere: Sphere, scan: Scan) -> np.ndarray:
-    inside = np.zeros(scan.hu.shape, bool)
-    for index in np.flatnonzero(np.abs((scan.origins_mm - sphere.centre_mm) @ scan.normal) <= sphere.radius_mm):
-        inside[index].flat = (
-            np.linalg.norm(scan.slice_points_mm(int(index)) - sphere.centre_mm, axis=1) <= sphere.radius_mm
-        )
-    return inside
+def _figure_changes(result: dict[str, Any]) -> dict[str, float]:
+    now, earlier = by_name(result["corrected"]), by_name(result["baseline"])
+    # Two infinite PSNRs have not changed either.
+    return {
+        name: 0 if value == earlier[name] else value - earlier[name]
+        for name, value in now.items()
+        if not isinstance(value, bool)
+    }
 
 
 def _region_figures(hu: np.ndarray, truth: np.ndarray, where: np.ndarray) -> dict[str, float]:
@@ -121,10 +118,14 @@ def _figures(
     whole_body: np.ndarray,
     pixel_mm: tuple[float, float],
     window_hu: tuple[float, float],
+    calibration: Callable[[np.ndarray], np.ndarray],
 ) -> dict[str, Any]:
     body = regions["body"]
     paths_mm = np.concatenate(
-        [metrics.water_path_errors_mm(a, b, pixel_mm, c) for a, b, c in zip(hu, truth, body, strict=True)]
+        [
+            metrics.water_path_errors_mm(a, b, pixel_mm, c, calibration=calibration)
+            for a, b, c in zip(hu, truth, body, strict=True)
+        ]
     )
     return {
         "regions": {name: _region_figures(hu, truth, where) for name, where in regions.items() if where.any()},
@@ -159,5 +160,5 @@ def _metal_figures(metal: np.ndarray, before: np.ndarray | None, scan: Scan) -> 
     return figures | {
         "share_kept": float(kept.mean()),
         "objects_lost": count - int(left.sum()),
-        "largest_shift_mm": float(shifts_mm.max(initial=0)),
+        "largest_shift_mm": float(shifts_mm.max()) if left.any() else math.nan,
     }

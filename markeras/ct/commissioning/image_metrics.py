@@ -1,6 +1,7 @@
 """How far an image is from its reference. Arrays are HU of one shape; `where` picks the pixels that count."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from scipy import ndimage
@@ -77,7 +78,13 @@ def relative_stopping_power(hu: np.ndarray) -> np.ndarray:
 
 
 def water_path_errors_mm(
-    hu: np.ndarray, reference: np.ndarray, pixel_mm: tuple[float, float], where: np.ndarray, *, angles: int = 18
+    hu: np.ndarray,
+    reference: np.ndarray,
+    pixel_mm: tuple[float, float],
+    where: np.ndarray,
+    *,
+    angles: int = 18,
+    calibration: Callable[[np.ndarray], np.ndarray] = relative_stopping_power,
 ) -> np.ndarray:
     """The signed error in water-equivalent length of each ray that crosses `where` in one slice.
 
@@ -86,7 +93,7 @@ def water_path_errors_mm(
     rows, columns = np.nonzero(where)
     if not rows.size:
         return np.zeros(0)
-    error = np.where(where, relative_stopping_power(hu) - relative_stopping_power(reference), 0)
+    error = np.where(where, calibration(hu) - calibration(reference), 0)
     points_mm, step_mm = np.array([rows * pixel_mm[0], columns * pixel_mm[1]]), min(pixel_mm)
     errors = []
     for angle in np.linspace(0, np.pi, angles, endpoint=False):

@@ -9,8 +9,10 @@ from scipy.spatial.transform import Rotation
 
 from markeras.cli import main
 from markeras.ct.commissioning import image_metrics as metrics
-from markeras.ct.commissioning.alignment import Scan, align
-from markeras.ct.commissioning.figures import Sphere, compare
+from markeras.ct.commissioning.alignment import align
+from markeras.ct.commissioning.figures import compare
+from markeras.ct.commissioning.regions import Sphere
+from markeras.ct.commissioning.scan import Scan
 from markeras.errors import InputError
 from markeras.io.dicom_new import write_new_series
 
@@ -87,6 +89,11 @@ def test_a_moved_phantom_is_found(shift_mm, turn_degrees, options):
     assert metrics.rmse(alignment.reference, phantom().hu, alignment.covered) < 12
 
 
+def test_plugs_too_far_apart_to_meet_are_not_taken_for_a_plain_cylinder():
+    alignment = align(phantom(slices=24), phantom((0, 0, 20), slices=24))
+    assert (alignment.shift_mm, alignment.undetermined) == (pytest.approx((0, 0, 20), abs=0.3), ())
+
+
 def test_one_slice_is_aligned_in_its_plane():
     alignment = align(phantom(slices=1), phantom((4, -3, 0), (0, 0, 2), slices=1))
     np.testing.assert_allclose([*alignment.shift_mm, *alignment.rotation_degrees], [4, -3, 0, 0, 0, 2], atol=0.15)
@@ -113,7 +120,7 @@ def test_swapped_arguments_are_refused():
 def test_figures_of_a_correction():
     reference = phantom()
     spheres = [Sphere("streak", (-20, 0, 0), 2.5)]
-    result = compare(with_metal(reference, 20), reference, with_metal(reference, 200), spheres=spheres)
+    result = compare(with_metal(reference, 20), reference, with_metal(reference, 200), spheres=spheres).figures
     before, after = result["uncorrected"], result["corrected"]
     assert (result["alignment"]["resampled"], result["slices_scored"]) == (False, 8)
     assert [one["regions"]["streak"]["bias_hu"] for one in (before, after)] == pytest.approx([-200, -20])
@@ -129,7 +136,7 @@ def test_an_erased_seed_and_a_shaved_rod_show():
     reference = phantom()
     before, after = with_metal(reference, 0), with_metal(reference, 0)
     before.hu[8, 30, 50], after.hu[:, :, 43] = 3000, reference.hu[:, :, 43]
-    metal = compare(after, reference, before)["corrected"]["metal"]
+    metal = compare(after, reference, before).figures["corrected"]["metal"]
     assert (metal["objects_lost"], metal["share_kept"], metal["largest_shift_mm"]) == pytest.approx((1, 96 / 129, 1))
 
 
