@@ -48,7 +48,11 @@ def ignore_header_faults() -> None:
 @click.argument("source", metavar="IN", type=click.Path(exists=True, path_type=Path))
 @click.argument("out", type=click.Path(file_okay=False, path_type=Path))
 @correction_options
-@click.option("--save-mask", is_flag=True, help="Also save each series' metal mask, under OUT/markeras-evidence.")
+@click.option(
+    "--save-mask",
+    is_flag=True,
+    help="Also save each series' metal mask, and its expected error if the model gives one, in OUT/markeras-evidence.",
+)
 def reduce(source: Path, out: Path, method: str, model: Path | None, allow_corrected: bool, save_mask: bool) -> None:
     """Correct every CT series in IN, a folder tree or a DICOM, NIfTI, NRRD or MetaImage file.
 

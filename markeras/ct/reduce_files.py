@@ -9,28 +9,26 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any
-from zipfile import ZipFile
 
-import numpy as np
 from tqdm import tqdm
 
 from markeras import __version__
 from markeras.ct.correction.corrector import Corrector
 from markeras.ct.files.dicom_labels import CORRECTED_BY_MARKERAS
 from markeras.ct.files.series import Series, Survey, find_series, gaps
-from markeras.ct.output.derived import derived_series
+from markeras.ct.output.derived import DerivedVolume, derived_series
 from markeras.ct.output.dicom_derived import Derivation, DerivedDicom
-from markeras.ct.output.metal_mask import write_metal_mask
+from markeras.ct.output.metal_mask import write_on_grid
 from markeras.ct.output.naming import OUTPUT_NAME, output_name
-from markeras.ct.report import evidence, page
+from markeras.ct.report import evidence, overview
+from markeras.ct.report.identity import series_fields, slice_fields
+from markeras.ct.report.recording import Recorder
 from markeras.ct.streaming import corrected_slices
 from markeras.ct.structures.relinking import StructureSet, write_relinked
 from markeras.errors import InputError, blaming
 from markeras.io.atomic import PARTIAL_PREFIX, claimed, whole_folder
 
 EVIDENCE = "markeras-evidence"
-# How many unchanged slices get a small picture: enough to scroll through, or to recognise a series without metal.
-_PREVIEWS_WITH_METAL, _PREVIEWS_WITHOUT = 120, 3
 
 
 @dataclass(frozen=True)
@@ -62,13 +60,13 @@ def reduce_files(
     home = out.resolve()
 
     def is_ours(folder: Path, name: str) -> bool:
-        named = name in (EVIDENCE, page.HTML, page.JSON) or OUTPUT_NAME.fullmatch(name)
+        named = name in (EVIDENCE, overview.HTML, overview.JSON) or OUTPUT_NAME.fullmatch(name)
         return bool(named) and folder.resolve() == home
 
     survey = find_series(source, skip=is_ours, progress=progress)
     if not (survey.series or survey.refused):
         raise InputError(survey.why_empty(source))
-    result = Reduction(out / page.HTML, [], survey.refused, survey.not_ct)
+    result = Reduction(out / overview.HTML, [], survey.refused, survey.not_ct)
     structure_sets = _structure_sets(survey)
     for line in result.refused:
         notify(line)
@@ -92,7 +90,7 @@ def reduce_files(
                     raise OSError(error.errno, error.strerror, error.filename or str(out)) from error
                 result.refused.append(line or str(error))
                 notify(result.refused[-1])
-        page.write_report(out, _finished(out), result.refused, result.not_ct)
+        overview.write_report(out, _finished(out), result.refused, result.not_ct)
     return result
 
 
@@ -159,50 +157,54 @@ def _reduce_once(
     )
     # The evidence lands first, so that a series never lacks it.
     with derived_series(series, path, derivation) as writer, whole_folder(folder) as partial:
-        with ZipFile(partial / evidence.PICTURES, "w") as pictures:
-            figures = _correct(series, corrector, writer.write, pictures, progress)
+        with evidence.Pictures(partial) as pictures:
+            found = _correct(series, corrector, writer.write, pictures, progress)
         names = [f"RS{number + 1}.dcm" for number in range(len(structure_sets))]
         uids: dict[str, Any] = {"source_series_uid": None, "series_uid": None}
         if isinstance(writer, DerivedDicom):
             uids = {"source_series_uid": writer.sources[0].series_uid, "series_uid": writer.series_uid}
             for structures, file in zip(structure_sets, names, strict=True):
                 write_relinked(structures, writer, writer.folder / file)
-        record = _record(series, corrector, figures) | uids | {"output": name, "structure_sets": names}
+        record = (
+            _record(series, corrector, found, _output_numbers(series, writer))
+            | uids
+            | {"output": name, "structure_sets": names}
+        )
         evidence.write_record(partial, record)
     return Written(path, record, earlier=False)
 
 
 def _correct(
-    series: Series, corrector: Corrector, write: Callable[..., None], pictures: ZipFile, progress: bool
-) -> list[dict[str, Any]]:
-    """Write every slice and its picture, and return each slice's figures."""
-    count = len(series.slices)
-    figures, plain = [evidence.UNCHANGED] * count, []
+    series: Series, corrector: Corrector, write: Callable[..., None], pictures: evidence.Pictures, progress: bool
+) -> evidence.Record:
+    """Write every slice and its picture, and return what was found and changed."""
+    recorder = Recorder(series.slices, pictures)
     with closing(corrected_slices(series.slices, corrector)) as outcomes:
         options: dict[str, Any] = {"unit": "slice", "leave": False, "delay": 0.5, "disable": None if progress else True}
-        for outcome in tqdm(outcomes, "Correcting", count, **options):
+        for outcome in tqdm(outcomes, "Correcting", len(series.slices), **options):
             write(outcome.index, outcome.after)
-            if outcome.metal is None:
-                plain.append(outcome.index)
-                continue
-            shown = outcome.before.hu(), outcome.after.hu(), outcome.metal
-            figures[outcome.index] = evidence.change_figures(*shown)
-            pictures.writestr(str(outcome.index), evidence.picture(*shown))
-    wanted = min(len(plain), _PREVIEWS_WITHOUT if len(plain) == count else _PREVIEWS_WITH_METAL)
-    for part in np.array_split(plain, wanted) if wanted else []:
-        index = part[len(part) // 2]
-        pictures.writestr(str(index), evidence.preview(series.slices[index].load().hu()))
-    return figures
+            recorder.add(outcome)
+    return recorder.finish()
 
 
-def _record(series: Series, corrector: Corrector, figures: list[dict[str, Any]]) -> dict[str, Any]:
+def _output_numbers(series: Series, writer: DerivedDicom | DerivedVolume) -> list[int | None]:
+    """Each new slice's InstanceNumber, which is the one that a planning system shows."""
+    if isinstance(writer, DerivedVolume):
+        return [None] * len(series.slices)
+    return [int(one.instance_number) if writer._keep_numbers else at + 1 for at, one in enumerate(writer.sources)]
+
+
+def _record(series: Series, corrector: Corrector, found: evidence.Record, numbers: list[int | None]) -> evidence.Record:
     first = series.slices[0]
     return {
+        "version": evidence.VERSION,
         "input": str(first.path.parent if first.frame is None and len(series.slices) > 1 else first.path),
         "patient_id": first.patient_id,
+        **series_fields(series),
         "number": series.number,
         "description": series.description,
         "part": series.part,
+        "corrected_by": series.corrected_by,
         "method": corrector.method,
         "weights_sha256": corrector.weights_sha256,
         "markeras": __version__,
@@ -210,21 +212,19 @@ def _record(series: Series, corrector: Corrector, figures: list[dict[str, Any]])
         "shape": first.shape,
         "pixel_mm": first.pixel_mm,
         "gaps": gaps(series),
-        "slices_with_metal": sum(one["metal_pixels"] > 0 for one in figures),
-        "slices_changed": sum(one["changed_pixels"] > 0 for one in figures),
+        **found,
         "slices": [
-            {"source": where.path.name, "frame": where.frame, "position_mm": round(where.position_mm, 3), **one}
-            for where, one in zip(series.slices, figures, strict=True)
+            {"source": where.path.name, "frame": where.frame, "position_mm": round(where.position_mm, 3)}
+            | slice_fields(where)
+            | {"output_image": number, **figures}
+            for where, number, figures in zip(series.slices, numbers, found["slices"], strict=True)
         ],
     }
 
 
 def _save_mask(series: Series, written: Written) -> None:
-    folder, shape = written.path.parent / EVIDENCE / written.path.name, series.slices[0].shape
-    with ZipFile(folder / evidence.PICTURES) as pictures:
-
-        def mask_of(index: int) -> np.ndarray:
-            has_metal = written.record["slices"][index]["metal_pixels"]
-            return evidence.metal_in(pictures, index, shape) if has_metal else np.zeros(shape, bool)
-
-        write_metal_mask(series, mask_of, folder / "metal-mask")
+    folder = written.path.parent / EVIDENCE / written.path.name
+    with evidence.Pictures(folder, written.record) as pictures:
+        write_on_grid(series, pictures.metal, "u1", folder / "metal-mask")
+        if written.record.get("uncertain_above_hu") is not None:
+            write_on_grid(series, pictures.error_hu, evidence.ERROR_TYPE, folder / "expected-error")

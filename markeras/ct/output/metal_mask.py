@@ -1,10 +1,11 @@
-"""Save a series' metal mask where a viewer can lay it over the CT."""
+"""Save a series' metal mask, or its expected error, where a viewer can lay it over the CT."""
 
 import gzip
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from markeras.ct.files.series import Series
 from markeras.ct.files.volumes.slices import load_volume
@@ -14,34 +15,34 @@ from markeras.io.nifti import LPS_RAS_FLIP
 _ON_THE_GRID_MM = 0.05
 
 
-def write_metal_mask(series: Series, mask_of: Callable[[int], np.ndarray], stem: Path) -> Path:
-    """Write 1 for metal, as NIfTI. NIfTI cannot hold uneven spacing: such a series gets a TIFF, one page a slice."""
+def write_on_grid(series: Series, image_of: Callable[[int], np.ndarray], dtype: DTypeLike, stem: Path) -> Path:
+    """Write an image for each slice, as NIfTI. That cannot hold uneven spacing: such a series gets a TIFF's pages."""
     import nibabel
     import tifffile
 
     affine = None if series.is_nifti else _even_affine(series)
-    masks = (mask_of(index).astype(np.uint8) for index in range(len(series.slices)))
+    images = (image_of(index).astype(dtype) for index in range(len(series.slices)))
     shape = (len(series.slices), *series.slices[0].shape)
     path = stem.with_name(stem.name + (".tif" if affine is None and not series.is_nifti else ".nii.gz"))
     with whole_file(path) as partial:
         if series.is_nifti:
             volume = load_volume(series.path)
-            voxels = np.zeros(volume.stored.shape, np.uint8)
-            for where, mask in zip(series.slices, masks, strict=True):
-                volume.axial(voxels)[where.phase, where.frame] = mask
-            type(volume.image)(voxels, None, volume.image.header, dtype=np.uint8).to_filename(partial)
+            voxels = np.zeros(volume.stored.shape, dtype)
+            for where, image in zip(series.slices, images, strict=True):
+                volume.axial(voxels)[where.phase, where.frame] = image
+            type(volume.image)(voxels, None, volume.image.header, dtype=dtype).to_filename(partial)
         elif affine is None:
-            tifffile.imwrite(partial, masks, shape=shape, dtype=np.uint8, compression=None, photometric="minisblack")
+            tifffile.imwrite(partial, images, shape=shape, dtype=dtype, compression=None, photometric="minisblack")
         else:
             header = nibabel.Nifti1Header()
-            header.set_data_dtype(np.uint8)
+            header.set_data_dtype(dtype)
             header.set_data_shape(shape[::-1])
             header.set_zooms(np.linalg.norm(affine[:3, :3], axis=0))
             header.set_sform(affine, "scanner")
             header.set_xyzt_units("mm")
             with gzip.open(partial, "wb", compresslevel=1) as file:
                 header.write_to(file)
-                file.writelines(mask.tobytes() for mask in masks)
+                file.writelines(image.tobytes() for image in images)
     return path
 
 

@@ -1,4 +1,4 @@
-"""What a correction did to one series: figures and pictures for each slice, kept for the report."""
+"""The folder that keeps what a correction did to one series, from which its report and its masks are made."""
 
 import json
 import zlib
@@ -8,65 +8,63 @@ from zipfile import ZipFile
 
 import numpy as np
 
-from markeras.constants import BODY_HU
+from markeras.ct.report import packing
 from markeras.errors import check_version
 
-VERSION = 1
+VERSION = 2
 RECORD, PICTURES = "series.json", "pictures.zip"
-UNCHANGED = {
-    "metal_pixels": 0,
-    "changed_pixels": 0,
-    "mean_change_hu": 0.0,
-    "mean_abs_change_hu": 0.0,
-    "max_abs_change_hu": 0.0,
-}
-_PREVIEW_PIXELS = 256
+ERROR_TYPE = np.dtype("<u2")
+_ERROR_PREFIX = "error-"
+
+Record = dict[str, Any]
 
 
-def change_figures(before: np.ndarray, after: np.ndarray, metal: np.ndarray) -> dict[str, Any]:
-    """The means are over the body without its metal."""
-    change = after - before
-    in_body = change[(np.maximum(before, after) > BODY_HU) & ~metal]
-    return {
-        "metal_pixels": int(np.count_nonzero(metal)),
-        "changed_pixels": int(np.count_nonzero(change)),
-        "mean_change_hu": round(float(in_body.sum(dtype=float)) / max(in_body.size, 1), 2),
-        "mean_abs_change_hu": round(float(np.abs(in_body).sum(dtype=float)) / max(in_body.size, 1), 2),
-        "max_abs_change_hu": round(float(np.abs(change).max()), 2),
-    }
+class Pictures(ZipFile):
+    """A series' pictures and expected errors, by the index of their slice."""
+
+    def __init__(self, folder: Path, record: Record | None = None) -> None:
+        """Without the `record` of a finished folder, a new file is opened for writing."""
+        super().__init__(folder / PICTURES, "r" if record else "w")
+        self._record = record or {}
+
+    def add(self, index: int, picture: packing.Picture) -> None:
+        self.writestr(str(index), packing.pack(picture))
+
+    def add_error(self, index: int, error_hu: np.ndarray) -> None:
+        """Rounded up, so that a whole threshold picks the same pixels from the saved values as from the true ones."""
+        whole = np.ceil(error_hu).clip(0, np.iinfo(ERROR_TYPE).max).astype(ERROR_TYPE)
+        self.writestr(f"{_ERROR_PREFIX}{index}", zlib.compress(whole.tobytes(), 1))
+
+    def sizes(self) -> dict[int, int]:
+        """The bytes of each picture."""
+        return {int(one.filename): one.file_size for one in self.infolist() if one.filename.isdecimal()}
+
+    def picture(self, index: int) -> packing.Picture:
+        return packing.unpack(self.read(str(index)), self._record["version"], self._record["shape"])
+
+    def packed(self, index: int) -> bytes:
+        """In the newest layout, whichever version wrote it."""
+        return self.read(str(index)) if self._record["version"] == VERSION else packing.pack(self.picture(index))
+
+    def metal(self, index: int) -> np.ndarray:
+        if not self._record["slices"][index]["metal_pixels"]:
+            return np.zeros(self._record["shape"], bool)
+        return self.picture(index).marks & packing.METAL > 0
+
+    def error_hu(self, index: int) -> np.ndarray:
+        """0 in a slice that was not corrected."""
+        try:
+            data = self.read(f"{_ERROR_PREFIX}{index}")
+        except KeyError:
+            return np.zeros(self._record["shape"], ERROR_TYPE)
+        return np.frombuffer(zlib.decompress(data), ERROR_TYPE).reshape(self._record["shape"])
 
 
-def picture(before: np.ndarray, after: np.ndarray, metal: np.ndarray) -> bytes:
-    """Deflated: rows and columns, then the low and the high bytes of the two images, then the mask.
-
-    The images are HU before, and the change, as int16 steps along each row. report.js reads this.
-    """
-    first, second = (np.rint(hu).clip(-32768, 32767).astype("<i2") for hu in (before, after))
-    steps = np.diff(np.stack([first, second - first]), prepend=np.int16(0))
-    planes = steps.view(np.uint8).reshape(2, -1, 2).transpose(0, 2, 1)
-    deflate = zlib.compressobj(1, strategy=zlib.Z_RLE)
-    return (
-        deflate.compress(np.array(before.shape, "<u2").tobytes() + planes.tobytes() + metal.tobytes()) + deflate.flush()
-    )
+def write_record(folder: Path, record: Record) -> None:
+    (folder / RECORD).write_text(json.dumps(record), "utf-8")
 
 
-def preview(hu: np.ndarray) -> bytes:
-    """A small picture of a slice that was left as it came."""
-    step = -(-max(hu.shape) // _PREVIEW_PIXELS)
-    small = hu[::step, ::step]
-    return picture(small, small, np.zeros(small.shape, bool))
-
-
-def metal_in(pictures: ZipFile, index: int, shape: tuple[int, int]) -> np.ndarray:
-    """The mask of a slice with metal, from its picture."""
-    return np.frombuffer(zlib.decompress(pictures.read(str(index)))[-shape[0] * shape[1] :], bool).reshape(shape)
-
-
-def write_record(folder: Path, record: dict[str, Any]) -> None:
-    (folder / RECORD).write_text(json.dumps({"version": VERSION, **record}), "utf-8")
-
-
-def read_record(folder: Path) -> dict[str, Any] | None:
+def read_record(folder: Path) -> Record | None:
     """None unless `folder` holds a whole record."""
     try:
         record = json.loads((folder / RECORD).read_text("utf-8"))

@@ -1,112 +1,160 @@
-"""The report's figures, and its page in a real browser."""
+"""The report's figures, files and sentences."""
 
-import json
 import re
 import shutil
+from pathlib import Path
 
+import nibabel
+import numpy as np
 import pytest
-from ct_files import (
-    SHIFT_HU,
-    FakeCorrector,
-    body,
-    needs,
-    reduce,
-    write_series,
-)
+import tifffile
+from ct_files import SHIFT_HU, FakeCorrector, body, datasets_in, only_output, reduce, write_enhanced, write_series
 
-from markeras.ct.report import page as report
-
-HOSTILE = "</script><img src=x onerror=alert(1)><!-- ../../é"
+from markeras.ct.report import packing, series_page, wording
+from markeras.ct.report.evidence import Pictures
 
 
-@pytest.fixture(scope="module")
-def page(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("report")
-    write_series(folder / "in/a", body(12, [4], (40, 48)), SeriesDescription=HOSTILE, PatientID="../A")
-    write_series(folder / "in/b", body(5, []), PatientID="B")[2].unlink()
-    write_series(folder / "in/<b>c", ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])
-    return reduce(folder / "in", folder / "out").report
+def page_of(tmp_path, hu, corrector=None, **tags):
+    write_series(tmp_path / "in", hu, **tags)
+    result = reduce(tmp_path / "in", tmp_path / "out", corrector, save_mask=True)
+    (page,) = (tmp_path / "out").rglob(series_page.PAGE)
+    return page.read_text("utf-8"), result.report.read_text("utf-8")
 
 
-def test_figures(page):
-    figures = json.loads(page.with_suffix(".json").read_text("utf-8"))
-    series = figures["series"][0]
-    assert (figures["version"], len(figures["refused"])) == (1, 1)
+def test_figures(folder):
+    series = folder.records["SUPINE"]
+    assert (folder.report["version"], series["version"], len(folder.report["refused"])) == (2, 2, 1)
     assert (series["method"], series["weights_sha256"]) == ("unet", FakeCorrector.weights_sha256)
-    assert (series["description"], series["slices_with_metal"], series["slices_changed"]) == (HOSTILE, 1, 7)
-    assert [one["mean_change_hu"] for one in series["slices"]] == [0] + [SHIFT_HU] * 7 + [0] * 4
-    assert [one["metal_pixels"] for one in series["slices"]] == [0] * 4 + [9] + [0] * 7
+    assert (series["slices_with_metal"], series["slices_changed"], series["gaps"]) == (2, 8, [])
+    assert [one["mean_change_hu"] for one in series["slices"]] == [0] + [SHIFT_HU] * 8 + [0] * 3
+    assert [one["metal_pixels"] for one in series["slices"]] == [0] * 4 + [25, 9] + [0] * 6
+    assert [one["uncertain_pixels"] for one in series["slices"]] == [0] * 4 + [24, 24] + [0] * 6
+    documented = {"source", "frame", "position_mm", "changed_pixels", "mean_abs_change_hu", "max_abs_change_hu"}
+    assert documented < series["slices"][0].keys()
 
 
-def test_header_text_never_becomes_a_path_or_markup(page):
-    assert {path.name for path in page.parents[1].iterdir()} == {"in", "out"}
-    assert all(re.fullmatch(r"\w[\w.-]*", path.name) for path in page.parent.iterdir())
-    assert not re.search("<img|<b>|https?:", page.read_text("utf-8"))
+def test_the_json_lists_each_implant(folder):
+    (implant,) = folder.records["SUPINE"]["implants"]
+    assert implant == {
+        "name": "Metal_1",
+        "volume_mm3": 34 * 1.5 * 1.5 * 3,
+        "centre_mm": [0.75, 0.75, pytest.approx(-4.5 + 3 * 9 / 34, abs=0.01)],
+        "length_mm": pytest.approx(10.5, abs=0.6),
+        "peak_hu": 2976,
+        "clipped": True,
+        "possible_contrast": False,
+        "voxel": [4, 20, 24],
+        "first_slice": 4,
+        "last_slice": 5,
+    }
 
 
-def test_evidence_from_before_gaps_were_recorded_stays_in_the_report(tmp_path):
+def test_the_overview_lists_each_series(folder):
+    (row,) = re.findall(r"<tr><td>Doe, Jane · ID SUPINE.*?</tr>", folder.overview.read_text("utf-8"))
+    assert all(words in row for words in ("2024-05-06", "1 object, 0.23 cm³", "8 of 12 slices"))
+    assert all(words in folder.overview.read_text("utf-8") for words in ("between -3 and 3 mm", "a localizer"))
+
+
+def test_a_page_holds_no_other_patient(folder):
+    names = {"SUPINE", "PRONE", "TURNED", "TILTED", "localizer"}
+    for patient, page in folder.pages.items():
+        assert {name for name in names if name in page.read_text("utf-8")} == names & {patient}
+
+
+def test_header_text_never_becomes_a_path_or_markup(folder):
+    assert {path.name for path in folder.overview.parents[1].iterdir()} == {"in", "out"}
+    assert all(re.fullmatch(r"\w[\w.-]*", path.name) for path in folder.overview.parent.iterdir())
+    for page in (folder.overview, folder.pages["../A"]):
+        assert not re.search("<img|<b>|https?:", page.read_text("utf-8"))
+
+
+@pytest.mark.parametrize("values", [[-32768, 32767, 0, 5], [62512, -1024, 0, 3], [0.1, -1000.7, 1e-3, 3e4]])
+def test_a_picture_keeps_every_value(values):
+    before = np.array([values, values[::-1]], np.float32)
+    picture = packing.Picture(before, before[::-1], np.arange(8, dtype=np.uint8).reshape(2, 4) % 4)
+    np.testing.assert_equal(packing.unpack(packing.pack(picture), 2, (2, 4)), picture)
+
+
+def test_images_are_named_as_the_corrected_series_numbers_them(tmp_path):
+    def shuffle(dataset, index):
+        dataset.InstanceNumber = [7, 5, 8, 6][index]
+
+    write_enhanced(tmp_path / "enhanced.dcm", write_series(tmp_path / "in", edit=shuffle))
+    for source, name in (("in", "image 2 (5 in the source)"), ("enhanced.dcm", "image 2 (frame 3 in the source)")):
+        result = reduce(tmp_path / source, tmp_path / "out")
+        assert datasets_in(only_output(result))[1].InstanceNumber == 2
+        assert wording.image(result.written[0].record, 1) == name
+
+
+def test_the_saved_error_gives_the_uncertain_region(folder):
+    error_hu = nibabel.load(folder.pages["SUPINE"].with_name("expected-error.nii.gz")).get_fdata().T
+    expected = np.zeros(folder.hu.shape)
+    expected[1:9], expected[4:6, 10:14, 28:34] = 70, 71
+    np.testing.assert_array_equal(error_hu, expected)
+    volume = nibabel.load(folder.pages["RAS"].with_name("expected-error.nii.gz"))
+    np.testing.assert_array_equal(volume.get_fdata().T, expected[::-1])
+
+
+def test_an_error_that_is_no_number_is_uncertain_and_a_later_run_can_save_it(tmp_path):
+    class Lost(FakeCorrector):
+        def finish(self, one):
+            return super().finish(one)._replace(error_hu=np.full(one.guess.shape, np.nan, np.float32))
+
+    write_series(tmp_path / "in", edit=lambda d, index: d.ImagePositionPatient.__setitem__(2, index**2))
+    assert reduce(tmp_path / "in", tmp_path / "out", Lost()).written[0].record["slices"][1]["uncertain_pixels"] == 48**2
+    assert reduce(tmp_path / "in", tmp_path / "out", Lost(), save_mask=True).written[0].earlier
+    assert (tifffile.imread(*(tmp_path / "out").rglob("expected-error.tif")) == 65535).all()
+
+
+def test_the_page_says_what_the_method_does_not_give(tmp_path, folder):
+    plain, full = page_of(tmp_path, body())[0], folder.pages["SUPINE"].read_text("utf-8")
+    for words in ("There is no uncertain region", "The outline is wider than the metal"):
+        assert (words in plain, words in full) == (True, False)
+    assert "an error above 70 HU. It lies in 2 slices" in full
+    assert not list((tmp_path / "out").rglob("expected-error*"))
+
+
+def test_contrast_is_named_on_both_pages(tmp_path):
+    hu = body(metal=[])
+    hu[1, 20:26, 20:26] = 3500 + 10 * np.arange(36).reshape(6, 6)
+    assert all("Metal_1 may be contrast and not metal" in page for page in page_of(tmp_path, hu))
+
+
+def test_clipped_metal_is_in_doubt_only_if_the_header_names_an_agent(tmp_path, folder):
+    assert "names a contrast agent (Iohexol)" in page_of(tmp_path, body(), ContrastBolusAgent="Iohexol")[0]
+    assert not re.search("be contrast|contrast agent", folder.pages["SUPINE"].read_text("utf-8"))
+
+
+def test_seeds_share_a_row(tmp_path):
+    hu = body(metal=[])
+    hu[1, 18:30:3, 18:30:3] = 3071
+    page, overview = page_of(tmp_path, hu)
+    table = re.search(r'id="implants".*?</table>', page)[0]
+    assert (table.count("<tr>"), "16 small objects, 16 clipped" in table) == (2, True)
+    assert "16 small objects, 0.11 cm³" in overview
+
+
+def test_a_large_page_keeps_the_most_changed_slices_and_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr(series_page, "MAX_PICTURE_BYTES", 8000)
+    page = page_of(tmp_path, body(20, [10]))[0]
+    shown = set(map(int, re.findall(r'id="picture-(\d+)"', page)))
+    assert {10} < shown < set(range(7, 14))
+    assert f"no room for {7 - len(shown)} of the changed slices" in page
+
+
+def test_a_series_of_release_0_2_0_gains_its_identity_and_implants(folder):
+    record = folder.records["OLD"]
+    assert (record["version"], record["method"], record["patient_name"]) == (1, "li", "Phantom^Old")
+    assert [(one["voxel"], one["peak_hu"]) for one in record["implants"]] == [([1, 16, 16], 2976)]
+    assert "Phantom, Old · ID OLD" in folder.overview.read_text("utf-8")
+    with Pictures(folder.pages["ras"].parent, folder.records["ras"]) as pictures:
+        assert (pictures.metal(4).sum(), pictures.picture(4).step, pictures.picture(0).step) == (9, 1, 2)
+
+
+def test_a_series_of_release_0_2_0_that_has_lost_a_file_claims_no_sides(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("written-by-0.2.0.zip"), tmp_path / "out")
+    next((tmp_path / "out").glob("OLD*/CT00004.dcm")).unlink()
     write_series(tmp_path / "in")
-    reduce(tmp_path / "in", tmp_path / "out")
-    (path,) = (tmp_path / "out").rglob("series.json")
-    record = json.loads(path.read_text())
-    del record["gaps"]
-    path.write_text(json.dumps(record))
-    result = reduce(tmp_path / "in", tmp_path / "out")
-    assert (result.written[0].earlier, result.written[0].record["gaps"]) == (True, [])
-    assert json.loads(result.report.with_suffix(".json").read_text())["series"] == [record]
-
-
-def test_a_large_report_keeps_the_most_changed_slices(tmp_path, monkeypatch):
-    monkeypatch.setattr(report, "MAX_PICTURE_BYTES", 6000)
-    write_series(tmp_path / "in", body(20, [10]))
-    shown = re.findall(r'id="picture-0-(\d+)"', reduce(tmp_path / "in", tmp_path / "out").report.read_text("utf-8"))
-    assert shown
-    assert set(map(int, shown)) < set(range(7, 14))
-
-
-@needs("chromium", "chromedriver")
-def test_the_page_in_a_browser(page):
-    webdriver = pytest.importorskip("selenium.webdriver")
-    from selenium.webdriver.support.ui import Select, WebDriverWait
-
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    for argument in ("--headless", "--no-sandbox", "--disable-dev-shm-usage", "--host-resolver-rules=MAP * ~NOTFOUND"):
-        options.add_argument(argument)
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as browser:
-
-        def find(name):
-            return browser.find_element("id", name)
-
-        def wait_for(words):
-            WebDriverWait(browser, 20, 0.05).until(lambda _: words in find("status").text)
-
-        def colour(name, row, column):
-            script = "return [...arguments[0].getContext('2d').getImageData(arguments[1], arguments[2], 1, 1).data]"
-            return browser.execute_script(script, find(name), column, row)[:3]
-
-        browser.get(page.as_uri())
-        wait_for("Slice 2 of 12")
-        assert HOSTILE in find("facts").text
-        assert "<b>c/CT00001.dcm: a localizer" in find("refused").text
-        assert "between -3 and 3 mm" in find("gaps").text
-        find("slice").send_keys(webdriver.Keys.RIGHT * 3)
-        wait_for("9 metal pixels")
-        hu = body(12, [4], (40, 48))[4, 12, 30]
-        assert colour("before", 12, 30) == [pytest.approx(255 * (hu + 160) / 400, abs=0.6)] * 3
-        assert colour("after", 12, 30) == [pytest.approx(255 * (hu + SHIFT_HU + 160) / 400, abs=0.6)] * 3
-        assert colour("difference", 12, 30)[0] == round(255 * SHIFT_HU / 200)
-        assert (colour("after", 18, 24), colour("after", 19, 24)) == ([255, 210, 63], [255] * 3)
-        find("outline").click()
-        assert len(set(colour("after", 18, 24))) == 1
-        Select(find("preset")).select_by_visible_text("Bone")
-        assert colour("before", 12, 30) == [pytest.approx(255 * (hu + 500) / 1800, abs=0.6)] * 3
-        webdriver.ActionChains(browser).scroll_from_origin(
-            webdriver.common.actions.wheel_input.ScrollOrigin.from_element(find("after")), 0, 50
-        ).perform()
-        wait_for("Slice 6 of 12")
-        Select(find("zoom")).select_by_visible_text("4")
-        assert "scale(4)" in find("before").get_attribute("style")
-        Select(find("series")).select_by_index(1)
-        wait_for("unchanged")
-        assert [entry for entry in browser.get_log("browser") if entry["level"] == "SEVERE"] == []
+    assert "no longer as it was written" in reduce(tmp_path / "in", tmp_path / "out").report.read_text("utf-8")
+    page = next((tmp_path / "out").rglob(f"OLD*/{series_page.PAGE}")).read_text("utf-8")
+    assert ('"orientation": null' in page, page.count('id="picture-')) == (True, 4)
