@@ -50,7 +50,7 @@ def add_artifacts(scenes: Sequence[Scene], beam: Beam, rng: Generator) -> list[n
 
         added = fbp(np.stack(list(islice(changes, len(batch)))), beam, shape, pixel_mm, window=kernels)
         for (scene, index, out), image in zip(batch, added, strict=True):
-            out[index] = np.clip(out[index] + 1000 * image, *scene.scanner.hu_range)
+            out[index] = np.rint(np.clip(out[index] + 1000 * image, *scene.scanner.hu_range))
     return scanned
 
 

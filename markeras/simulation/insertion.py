@@ -124,7 +124,7 @@ def filled(clean: np.ndarray, pixel_mm: float, share: np.ndarray, material: str,
 
 def scan(scene: Scene, rng: Generator) -> Simulated:
     (artifact,) = add_artifacts([scene], scanner_beam(max(scene.clean.shape[1:]), scene.pixel_mm), rng)
-    return Simulated(np.rint(artifact), scene.clean, scene.share)
+    return Simulated(artifact, scene.clean, scene.share)
 
 
 def scan_with(

@@ -163,7 +163,7 @@ def test_a_users_mask_becomes_metal_with_a_dark_band_between_two_pieces():
 
 
 def test_a_slice_without_metal_is_unchanged_and_bad_input_is_named():
-    hu = pelvis(128)
+    hu = pelvis(128) + np.float32(0.25)
     assert (markeras.add_metal(hu, 3.2, np.zeros(hu.shape)).artifact == hu).all()
     assert not scene_of([Metal(ball(5).moved(0, 0, 9), "gold")]).share.any()
     with pytest.raises(InputError, match="implant must be one of"):
