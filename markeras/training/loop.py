@@ -109,7 +109,8 @@ def _continue(
 
     def record(losses: dict[str, float]) -> None:
         nonlocal least
-        scores = score(validation)
+        with _averaged(network):
+            scores = score(validation)
         row = {"step": progress.step, **losses, **{f"validation_{name}": scores[name] for name in scores}}
         # Without validation patients, the latest model counts as the best.
         least = min(least, loss := scores.get("loss", 0))
@@ -145,7 +146,8 @@ def _record(
 def _save(recipe: Recipe, network: keras.Model, path: Path) -> None:
     with _precision("float32"):
         plain = recipe.task.build()
-    plain.set_weights(network.get_weights())
+    with _averaged(network):
+        plain.set_weights(network.get_weights())
     save_model(plain, path, recipe.task_name, as_table(recipe.task), recipe.as_json())
 
 
@@ -166,7 +168,13 @@ def _optimizer(training: Training) -> keras.Optimizer:
         warmup_steps=training.warmup_steps,
     )
     kind = Soap if training.optimizer == "soap" else keras.optimizers.Adam
-    return kind(rate, weight_decay=training.weight_decay or None, global_clipnorm=training.clip_norm or None)
+    return kind(
+        rate,
+        weight_decay=training.weight_decay or None,
+        global_clipnorm=training.clip_norm or None,
+        use_ema=training.average_steps > 0,
+        ema_momentum=1 - 1 / max(training.average_steps, 1),
+    )
 
 
 def _load_start(recipe: Recipe, network: keras.Model, start: ModelFile) -> None:
@@ -186,6 +194,15 @@ def _weights(network: keras.Model, lender: keras.Model) -> Iterator[None]:
     network.set_weights(lender.get_weights())
     yield
     network.set_weights(own)
+
+
+@contextmanager
+def _averaged(network: keras.Model) -> Iterator[None]:
+    """The weights' running mean, if the recipe keeps one, which is free of the last steps' jitter."""
+    with _weights(network, network):
+        if network.optimizer.iterations.numpy():
+            network.optimizer.finalize_variable_values(network.trainable_variables)
+        yield
 
 
 @contextmanager

@@ -34,6 +34,7 @@ class Training:
     validation_batches: int = 16
     seed: int = 0
     start_from: str = ""
+    average_steps: int = 0
     stages: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
@@ -41,7 +42,7 @@ class Training:
         require_range(self, 1, math.inf, *counts)
         require_range(self, 1e-12, 1, "learning_rate")
         require_range(self, 0, self.learning_rate, "final_learning_rate")
-        require_range(self, 0, math.inf, "warmup_steps", "schedule_steps", "weight_decay", "clip_norm")
+        require_range(self, 0, math.inf, "warmup_steps", "schedule_steps", "weight_decay", "clip_norm", "average_steps")
         require_range(self, 0, 2**30, "seed")
         if list(self.stages) != sorted(set(self.stages)) or min(self.stages, default=1) < 1:
             raise InputError(f"stages must list the steps at which later stages begin, rising; got {list(self.stages)}")

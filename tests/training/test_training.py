@@ -137,6 +137,17 @@ def test_a_fine_tuning_that_does_harm_keeps_the_model_that_it_began_with(shards,
     assert all((a == b).all() for a, b in zip(best, start, strict=True))
 
 
+def test_the_saved_model_is_the_running_mean_of_the_weights(shards, tmp_path, write_recipe):
+    def first_kernels(steps, run):
+        recipe = write_recipe(tmp_path, "rl-arcnn", steps=steps, schedule_steps=9, average_steps=4, validate_every=9)
+        loop.train(read_recipe(recipe), shards, run)
+        with np.load(run / "checkpoint.npz") as checkpoint:
+            return checkpoint["arr_0"], find_model(run).load().get_weights()[0]
+
+    (first, _), (second, saved) = (first_kernels(steps, tmp_path / str(steps)) for steps in (1, 2))
+    assert np.abs(second - first).max() > 1e-4 and saved == pytest.approx(0.75 * first + 0.25 * second, abs=1e-6)
+
+
 def test_each_stage_trains_on_examples_from_the_last_ones_weights_and_resumes(
     clean_patients, shards, tmp_path, write_recipe, monkeypatch
 ):
