@@ -26,7 +26,7 @@ class Inputs(NamedTuple):
     """Images of one shape: a slice, and all that is known of it. Errors are expected ones, in HU."""
 
     artifact: Tensor  # HU, on the scanner's own scale
-    li: Tensor  # HU without the metal: by LI, or by NMAR from the slice as it was clipped
+    li: Tensor  # HU without the metal, as the next
     nmar: Tensor
     prior: Tensor
     metal: Tensor  # 1 in the pixels whose rays were replaced

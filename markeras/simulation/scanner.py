@@ -153,8 +153,8 @@ def draw_scanner(rng: Generator, pixel_mm: float, slice_mm: float) -> Scanner:
         hu_range=extended if rng.random() < 0.22 else twelve_bits,
         scatter_flatness=rng.uniform(0.2, 1),
         scatter_wander=rng.uniform(0, 1.2),
-        scatter_overcorrection=rng.uniform(0.3, 1.3) * (rng.random() < 0.35),
-        waver=log_uniform(rng, 0.015, 0.25) * (rng.random() < 0.6),
+        scatter_overcorrection=rng.uniform(0.3, 1.7) * (rng.random() < 0.5),
+        waver=log_uniform(rng, 0.015, 0.25) * (rng.random() < 0.7),
     )
 
 

@@ -22,7 +22,6 @@ SIZE_MULTIPLE = 2 * guided_unet.SIZE_MULTIPLE
 _BRIGHT_CHANCE, (_RAISED_CHANCE, _RAISED_HU), (_FAINT_CHANCE, _FAINT_HU) = 0.05, (0.3, 1000.0), (0.7, 150.0)
 _BRIGHT_CHANCE_ALONE = 0.02
 _SHARPENING = 1.5
-_TIP_STEPS = {"half": 3, "full": 7}
 # How fast anatomy changes from slice to slice, for weighing a near slice's doubt against a far one's distance.
 _CHANGE_HU_PER_MM = 20.0
 _UNTOUCHED_ERROR_HU = 4.0
@@ -55,10 +54,7 @@ def pass_inputs(
         if not half:
             prior, chance, *known = map(double, (prior, chance, *known))
         metal, prior = _metal_and_prior(hu, guess, prior, chance, half=half, series=series)
-        steps = _TIP_STEPS["half" if half else "full"]
-        guides = (
-            refined_guides(hu, clipped, metal, prior, steps=steps) if series else classical_guides(hu, metal, prior)
-        )
+        guides = refined_guides(hu, clipped, metal, prior, half=half) if series else classical_guides(hu, metal, prior)
     known = known or [ops.zeros_like(hu)] * (len(Inputs._fields) - len(Guides._fields) - 1)
     return Inputs._make([*guides, *known, ops.broadcast_to(pixel_mm, ops.shape(hu))])
 

@@ -6,7 +6,7 @@ from keras import ops
 
 from markeras.backend import Tensor
 from markeras.constants import AIR_HU, BODY_HU, BONE_HU, HU_RANGE, METAL_HU
-from markeras.ct.correction.filters import BINOMIAL_5, blur, dilate
+from markeras.ct.correction.filters import BINOMIAL_5, blur, dilate, double, halve
 from markeras.ct.correction.trace import Rays
 
 _GAS_HU = -800.0
@@ -16,6 +16,7 @@ _TIP_GAIN = 2.0
 _LEAST_INTEGRAL = 5000.0
 # The tips are solved for in a square of this side around them, by gradient descent with momentum.
 _TIP_WINDOW, _TIP_RATE, _TIP_MOMENTUM = 128, 1.3, 0.7
+_TIP_STEPS = {True: 3, False: 7}  # at half size, and at full size
 _FEW_TIPS = 6
 
 
@@ -51,17 +52,21 @@ def classical_guides(hu: Tensor, metal: Tensor, prior: Tensor | None = None) -> 
     return Guides(hu, ops.clip(li, *HU_RANGE), ops.clip(nmar, *HU_RANGE), prior, metal, rays.shadow())
 
 
-def refined_guides(hu: Tensor, clipped: Tensor, metal: Tensor, prior: Tensor, *, steps: int) -> Guides:
-    """NMAR from a prior that is close to the truth, with the clipped tips of the streaks solved for in `steps`.
+def refined_guides(hu: Tensor, clipped: Tensor, metal: Tensor, prior: Tensor, *, half: bool) -> Guides:
+    """NMAR from a prior that is close to the truth, with the clipped tips of the streaks solved for.
 
-    In place of LI there is NMAR without the streaks' tips, so that the network sees what estimating those has changed.
+    LI differs from it by what the prior alone has supplied, which lets the network take back a streak that it believed.
+    The prior was made at `half` size, so that difference is found there.
     """
     rays, side = Rays(metal), _where_tips_lie(clipped, metal, prior)
     left = rays.bridged(ops.where(metal > 0, 0.0, hu - prior))
     many = ops.sum(ops.where(prior > BODY_HU, ops.abs(side), 0.0)) > _FEW_TIPS
-    restored = ops.cond(many, lambda: left + rays.bridged(_tips(left, side, metal, steps)), lambda: left)
-    without, nmar = (ops.clip(prior + ops.reshape(image, ops.shape(hu)), *HU_RANGE) for image in (left, restored))
-    return Guides(hu, without, nmar, prior, metal, rays.shadow())
+    restored = ops.cond(many, lambda: left + rays.bridged(_tips(left, side, metal, _TIP_STEPS[half])), lambda: left)
+    nmar = prior + ops.reshape(restored, ops.shape(hu))
+    small_rays, density = (rays, prior - AIR_HU) if half else (Rays(halve(metal)), halve(prior) - AIR_HU)
+    supplied = density - small_rays.bridged(density)
+    li = nmar - (supplied if half else double(supplied))
+    return Guides(hu, ops.clip(li, *HU_RANGE), ops.clip(nmar, *HU_RANGE), prior, metal, rays.shadow())
 
 
 def clipping(hu: Tensor) -> Tensor:

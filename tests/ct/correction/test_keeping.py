@@ -23,9 +23,9 @@ def scanned(parts):
     return [image[0] for image in scan_with([CLEAN], PIXEL_MM, parts, Scanner(scatter=0.03), np.random.default_rng(0))]
 
 
-def guides_of(hu, replaced):
-    hu, replaced, prior = (ops.convert_to_tensor(image, "float32") for image in (hu, replaced, CLEAN))
-    return refined_guides(hu, clipping(hu), replaced, prior, steps=7)
+def guides_of(hu, replaced, prior=CLEAN, *, tips=1):
+    hu, replaced, prior = (ops.convert_to_tensor(image, "float32") for image in (hu, replaced, prior))
+    return refined_guides(hu, tips * clipping(hu), replaced, prior, half=False)
 
 
 def judged(hu, replaced, chance):
@@ -66,9 +66,18 @@ def test_a_streaks_tip_goes_though_the_network_half_believes_in_it(shields):
 
 def test_solving_for_the_clipped_tips_halves_nmars_error(shields):
     hu, metal = shields
-    guides, near = guides_of(hu, metal), ~metal & (ndimage.distance_transform_edt(~metal) < 20)
-    without, solved = (np.std((np.asarray(image) - CLEAN)[near]) for image in (guides.li, guides.nmar))
+    near = ~metal & (ndimage.distance_transform_edt(~metal) < 20)
+    without, solved = (np.std((np.asarray(guides_of(hu, metal, tips=tips).nmar) - CLEAN)[near]) for tips in (0, 1))
     assert solved < without / 2
+
+
+def test_li_does_not_repeat_a_streak_that_the_prior_holds(shields):
+    hu, metal = shields
+    streak = np.zeros_like(CLEAN)
+    streak[190:194, 130:254] = 400
+    plain, misled = (guides_of(hu, metal, prior, tips=0) for prior in (CLEAN, CLEAN + streak))
+    in_li, in_nmar = (np.asarray(misled[index] - plain[index])[(streak > 0) & ~metal].mean() for index in (1, 2))
+    assert in_nmar > 200 and abs(in_li) < in_nmar / 4
 
 
 def test_the_mask_is_the_metal_at_half_its_share_with_every_small_object():
