@@ -191,7 +191,7 @@ def _output_numbers(series: Series, writer: DerivedDicom | DerivedVolume) -> lis
     """Each new slice's InstanceNumber, which is the one that a planning system shows."""
     if isinstance(writer, DerivedVolume):
         return [None] * len(series.slices)
-    return [int(one.instance_number) if writer._keep_numbers else at + 1 for at, one in enumerate(writer.sources)]
+    return [int(one.instance_number) if writer.keeps_numbers else at + 1 for at, one in enumerate(writer.sources)]
 
 
 def _record(series: Series, corrector: Corrector, found: evidence.Record, numbers: list[int | None]) -> evidence.Record:

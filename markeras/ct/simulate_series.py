@@ -67,7 +67,7 @@ def simulate_series(
     else:
         scene_of = _placed(implant, series, upright, at_mm, length_mm, scanner, rng)
 
-    suffix = ".nii.gz" if is_nifti(series.path) else output_suffix(series.path) if series.is_nifti else ""
+    suffix = ".nii.gz" if is_nifti(series.path) else output_suffix(series.path) if series.is_volume else ""
     names = [name + suffix for name in ("metal", "reference")]
     how = f"markeras, {scanner.kvp} kVp, seed {seed}"
     with_metal = Derivation("SIM", f"Simulated metal by {how}", "SIM-METAL", "Simulated metal")

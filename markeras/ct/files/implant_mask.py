@@ -30,7 +30,7 @@ def _from_nifti(path: Path, series: Series) -> np.ndarray:
     import nibabel
     from nibabel import orientations
 
-    volume = load_volume(series.path) if series.is_nifti else None
+    volume = load_volume(series.path) if series.is_volume else None
     affine = volume.image.affine if volume else LPS_RAS_FLIP @ series.affine()
     with blaming(path, "not a NIfTI mask"):
         image = nibabel.squeeze_image(nibabel.Nifti1Image.from_filename(path))

@@ -35,12 +35,12 @@ class Series:
         return [one for one in self.slices if isinstance(one, DicomSlice)]
 
     @property
-    def is_nifti(self) -> bool:
-        """Whether one file holds the volume. NRRD and MetaImage count, because a NIfTI header describes them too."""
+    def is_volume(self) -> bool:
+        """Whether one file holds it: NIfTI, NRRD or MetaImage."""
         return isinstance(self.slices[0], VolumeSlice)
 
     def files(self) -> list[Path]:
-        return volume_files(self.path) if self.is_nifti else list(dict.fromkeys(one.path for one in self.slices))
+        return volume_files(self.path) if self.is_volume else list(dict.fromkeys(one.path for one in self.slices))
 
     def affine(self) -> np.ndarray:
         """From (column, row, slice) of a DICOM series to the patient's millimetres, with its mean slice step."""

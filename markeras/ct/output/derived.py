@@ -32,9 +32,9 @@ def derived_series(series: Series, path: Path, derivation: Derivation) -> Iterat
 
     `path` is a new folder for DICOM, and a new file with the `output_suffix` of a volume.
     """
-    if series.is_nifti and path.exists():
+    if series.is_volume and path.exists():
         raise FileExistsError(f"{path}: already exists, and is never overwritten")
-    with whole_file(path) if series.is_nifti else whole_folder(path) as partial:
-        writer = (DerivedVolume if series.is_nifti else DerivedDicom)(series, partial, derivation)
+    with whole_file(path) if series.is_volume else whole_folder(path) as partial:
+        writer = (DerivedVolume if series.is_volume else DerivedDicom)(series, partial, derivation)
         yield writer
         writer.finish()

@@ -101,7 +101,7 @@ class DerivedDicom:
         self.instance_uids = [new_uid() for _ in self.sources]
         steps = np.diff([one.instance_number for one in self.sources])
         in_order = (steps > 0).all() or (steps < 0).all()
-        self._keep_numbers = in_order and all(one.instance_number and one.frame is None for one in self.sources)
+        self.keeps_numbers = in_order and all(one.instance_number and one.frame is None for one in self.sources)
         self._encoded: dict[tuple[str, bool], list[Elements]] = {}
         self._written: set[int] = set()
 
@@ -138,7 +138,7 @@ class DerivedDicom:
                 elements |= plain(Laterality="")
         elements |= new(SourceImageSequence=[unparsed(reference, implicit)]) | plain(
             SOPInstanceUID=self.instance_uids[index],
-            InstanceNumber=str(source.instance_number if self._keep_numbers else index + 1),
+            InstanceNumber=str(source.instance_number if self.keeps_numbers else index + 1),
             ImageType="\\".join(["DERIVED", "SECONDARY", *(kinds or ["AXIAL"])]),
             PixelData=image.values.tobytes(),
         )

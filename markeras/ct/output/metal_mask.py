@@ -20,12 +20,12 @@ def write_on_grid(series: Series, image_of: Callable[[int], np.ndarray], dtype: 
     import nibabel
     import tifffile
 
-    affine = None if series.is_nifti else _even_affine(series)
+    affine = None if series.is_volume else _even_affine(series)
     images = (image_of(index).astype(dtype) for index in range(len(series.slices)))
     shape = (len(series.slices), *series.slices[0].shape)
-    path = stem.with_name(stem.name + (".tif" if affine is None and not series.is_nifti else ".nii.gz"))
+    path = stem.with_name(stem.name + (".tif" if affine is None and not series.is_volume else ".nii.gz"))
     with whole_file(path) as partial:
-        if series.is_nifti:
+        if series.is_volume:
             volume = load_volume(series.path)
             voxels = np.zeros(volume.stored.shape, dtype)
             for where, image in zip(series.slices, images, strict=True):

@@ -16,12 +16,12 @@ OUTPUT_NAME = re.compile(r".*MAR_[0-9a-f]{10}(\.nii(\.gz)?|\.nrrd|\.mha)?")
 def output_name(series: Series, structure_sets: list[Path], corrector: Corrector) -> str:
     """Readable, and different whenever the files or the correction differ, so that a re-run can trust it."""
     digest = hashlib.sha256(repr((__version__, corrector.method, corrector.weights_sha256, series.part)).encode())
-    digest.update(repr(series.path.resolve() if series.is_nifti else [one.key for one in series.slices]).encode())
+    digest.update(repr(series.path.resolve() if series.is_volume else [one.key for one in series.slices]).encode())
     for path in [*series.files(), *structure_sets]:
         with blaming(path, "cannot be read"):
             status = path.stat()
         digest.update(f"{status.st_size} {status.st_mtime_ns},".encode())
-    if series.is_nifti:
+    if series.is_volume:
         words = series.slices[0].patient_id.split("/")[-2:]
         suffix = output_suffix(series.path)
     else:

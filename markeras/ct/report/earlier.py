@@ -56,7 +56,7 @@ def _same_series(output: Path, record: Record) -> Series | None:
         return None
     first, recorded_mm = series.slices[0], [one["position_mm"] for one in record["slices"]]
     same = (
-        (series.is_nifti or first.patient_id == record["patient_id"])
+        (series.is_volume or first.patient_id == record["patient_id"])
         and (len(series.slices), *first.shape) == (len(recorded_mm), *record["shape"])
         and np.allclose([one.position_mm for one in series.slices], recorded_mm, rtol=0, atol=_SAME_POSITION_MM)
     )
