@@ -151,7 +151,7 @@ def reduce_folder(
     allow_corrected : bool, optional
         Also take series that markeras or the scanner's own MAR has already corrected.
     save_mask : bool, optional
-        Also save each series' metal mask, in the folder `markeras-evidence` under `out`.
+        Also save each series' metal mask, and its expected error if the model gives one, under `markeras-evidence`.
     notify : callable, optional
         Called with each entry of `written` and of `refused` as soon as it is known.
 
