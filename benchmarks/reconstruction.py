@@ -17,7 +17,7 @@ VOXELS, WATER_PER_MM, METAL_HU = 192, 0.02, 2500
 
 def compare(scan):
     views, clean = (
-        Exposure.of(scan).apply(read_stack(scan.require(name)).values) for name in ("projections", "without-metal")
+        Exposure.of(scan).apply(read_stack(scan.require(name))) for name in ("projections", "without-metal")
     )
     geometry, truth = read_geometry(scan.require("geometry"), views.shape), read_masks(scan.require("masks")).values
     grid = reconstruction_grid(geometry, voxels=VOXELS)

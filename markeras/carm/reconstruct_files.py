@@ -32,7 +32,7 @@ def reconstruct_scan(
     with sole_writer(out):
         if out.exists() and (is_nifti(out) or not out.is_dir() or any(out.iterdir())):
             raise FileExistsError(f"{out}: already exists, and is never overwritten")
-        stack, geometry = scan.line_integrals()
+        stack, geometry = scan.line_integrals(exact=True)
         assert geometry is not None
         views, grid = stack.values, reconstruction_grid(geometry, voxel_mm, voxels)
         verdict = None

@@ -3,20 +3,20 @@
 import logging
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tifffile
-from pydicom import Dataset
 
 from markeras.errors import InputError, blaming
 from markeras.io.atomic import whole_file
-from markeras.io.dicom_file import looks_like_dicom, numbers, open_dicom
+from markeras.io.dicom_file import looks_like_dicom, open_dicom
 from markeras.io.dicom_jpeg import plugin_for
 from markeras.io.itk import RAW_SUFFIXES, is_itk, read_itk
 from markeras.io.names import natural_order
+from markeras.io.xray_dicom import Scale, XrayHeader
 
 SUFFIXES = (".tif", ".tiff", ".png", ".mha", ".mhd", ".nrrd", ".nhdr", ".npy", ".dcm")
 MAX_PIXELS = 2**31 - 1
@@ -53,6 +53,8 @@ class Stack:
     values: np.ndarray
     detector: Detector | None = None
     position: float = 0  # of a DICOM file in its series
+    scale: Scale = field(default_factory=Scale)
+    lit: np.ndarray | None = None  # the pixels that the header's shutters leave open
 
 
 def read_stack(path: Path, *, skip: Collection[Path] = ()) -> Stack:
@@ -213,18 +215,8 @@ def _dicom(path: Path) -> Stack:
     values = dataset.pixel_array
     if dataset.SamplesPerPixel > 1:
         values = _grey(path, values)
-    headers: list[Dataset] = [dataset]
-    for group in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
-        headers += [
-            macro.value[0] for item in dataset.get(group, [])[:1] for macro in item if macro.VR == "SQ" and macro.value
-        ]
-
-    def first(*keywords: str) -> list[float]:
-        return next((found for keyword in keywords for header in headers if (found := numbers(header, keyword))), [])
-
-    slope, intercept = (first("RescaleSlope") or [1])[0], (first("RescaleIntercept") or [0])[0]
-    if (slope, intercept) != (1, 0):
-        values = values * np.float32(slope) + np.float32(intercept)
-    spacing = first("ImagerPixelSpacing", "ImagePlanePixelSpacing", "PixelSpacing")
+    header = XrayHeader(dataset)
+    values, scale = header.scaled(values)
+    spacing = header.numbers("ImagerPixelSpacing", "ImagePlanePixelSpacing", "PixelSpacing")
     detector = Detector.of_pitch(spacing[-1], spacing[0]) if spacing and all(spacing) else None
-    return Stack(values, detector, (first("InstanceNumber") or [0])[0])
+    return Stack(values, detector, (header.numbers("InstanceNumber") or [0])[0], scale, header.field(values.shape[-2:]))

@@ -20,18 +20,69 @@ _LEAST_DARKNESS = 2.6  # as a line integral above the brightest part: blades pas
 _LEAST_STEP = 0.5
 _PENUMBRA_RINGS = 6
 _UNBOUNDED = 9.0
+_FRAME = 2  # pixels
+_BLADE_DISTANCES = np.arange(0.5, 1 + _CELL, _CELL, dtype=np.float32)
+_BLADE_SAMPLES = np.linspace(-0.25, 0.25, 11, dtype=np.float32)  # well within the side of an octagon
+_LEAST_BLADE_STEP = 0.25  # across four cells; skin and bone are seldom so steep along a straight line
 
 
 def find_opening(view: Tensor) -> Tensor:
     """(2, 360): how far the opening reaches in the direction of each whole degree, and how far it is fully lit."""
-    small = -tf.math.log(tf.image.resize(tf.exp(-view)[..., None], (_SIZE, _SIZE), "area"))
+    # A frame around the picture would be the hull of what is lit.
+    view = tf.pad(view[_FRAME:-_FRAME, _FRAME:-_FRAME], [[_FRAME] * 2] * 2, "SYMMETRIC")
+    outer = _dark_surround(view)
+
+    def with_blades() -> Tensor:
+        inside = open_pixels(outer - 2 * _ring(view), tf.shape(view))
+        return tf.minimum(outer, _paired_blades(_small(extend(view, inside))[..., 0], _ring(view)))
+
+    return tf.cond(tf.reduce_min(outer) < _UNBOUNDED / 2, with_blades, lambda: outer)
+
+
+def _small(view: Tensor) -> Tensor:
+    return -tf.math.log(tf.image.resize(tf.exp(-view)[..., None], (_SIZE, _SIZE), "area"))
+
+
+def _ring(view: Tensor) -> Tensor:
+    """The width of a pixel or of a cell, whichever is more."""
+    return tf.maximum(2 / tf.cast(tf.reduce_min(tf.shape(view)), tf.float32), _CELL)
+
+
+def _paired_blades(small: Tensor, ring: Tensor) -> Tensor:
+    """The opening between blades that stand inside an image intensifier's round field.
+
+    Scatter and processing leave them no darker than a thick body, so they are known by their shape: a straight step
+    near the rim, with nothing bright beyond it, that faces another such step.
+    """
+    out, along = _BLADE_DISTANCES[:, None], _BLADE_SAMPLES
+    cos, sin = _COS[:, None, None], _SIN[:, None, None]
+
+    def cell(across: Tensor, sideways: Tensor) -> Tensor:
+        place = tf.constant(out) * across + tf.constant(along) * sideways
+        return tf.clip_by_value(tf.cast((place + 1) / _CELL, tf.int32), 0, _SIZE - 1)
+
+    values = tf.gather(tf.reshape(small, [-1]), cell(sin, cos) * _SIZE + cell(cos, -sin))
+    steps, profile = values[:, 4:] - values[:, :-4], tf.reduce_mean(values, 2)
+    beyond = np.triu(np.ones((steps.shape[1],) * 2, bool))
+    brightest_beyond = tf.reduce_min(tf.where(beyond, profile[:, None, 4:], np.inf), 2)
+    straight = tf.reduce_mean(tf.cast(steps > _LEAST_BLADE_STEP, tf.float32), 2) > 0.8
+    dark = brightest_beyond > profile[:, :-4] + _LEAST_BLADE_STEP
+    scores = tf.where(straight & dark, tf.reduce_mean(steps, 2), 0.0)
+    best, reach = tf.reduce_max(scores, 1), tf.gather(_BLADE_DISTANCES[2:-2], tf.argmax(scores, 1))
+    nearby = tf.reduce_max(tf.gather(best, (np.arange(360)[:, None] + np.arange(-8, 9)) % 360), 1)
+    blade = (best > 0) & (best >= nearby) & (tf.roll(nearby, 180, 0) > 0)
+    return tf.where(blade, tf.stack([reach - ring, reach - 4 * ring]), _UNBOUNDED)
+
+
+def _dark_surround(view: Tensor) -> Tensor:
+    small = _small(view)
     # A closing, against hot pixels behind the blades.
     small = tf.nn.max_pool2d(tf.pad(small, [[1, 1], [1, 1], [0, 0]], "SYMMETRIC")[None], 2, 1, "VALID")
     small = -tf.nn.max_pool2d(-small, 2, 1, "VALID")[0, ..., 0]
     small -= tf.reduce_min(small)
     everything = tf.fill((2, 360), _UNBOUNDED)
     pixel = 2 / tf.cast(tf.reduce_min(tf.shape(view)), tf.float32)
-    ring = tf.maximum(pixel, _CELL)
+    ring = _ring(view)
 
     def search() -> Tensor:
         reaches, steps = tf.map_fn(

@@ -16,6 +16,9 @@ from markeras.errors import InputError
 MAX_LINE_INTEGRAL = 12.0
 _UNLIT = 8.0
 _DEFECT_PIXELS = 4
+_SPECK_PIXELS = 4  # in a square of 5, which any wire crosses with more
+_LINE_SHARE = 0.45  # a detector is read out in halves, and half a line may fail
+_MOVING_VIEWS = 3
 _HOT_CONTRAST = 0.3
 _LEAST_FLAT = 0.05
 _STUCK_VIEWS = 8
@@ -23,13 +26,18 @@ _STUCK_PIXELS = 16
 MIN_PIXELS = 16
 
 
-def lambert_beer(intensities: Tensor, i0: Tensor) -> Tensor:
+def lambert_beer(intensities: Tensor, i0: Tensor, fixed: Tensor | None = None) -> Tensor:
     """The line integrals of one view, repaired. `i0` is a number or an image."""
-    return repair(-tf.math.log(intensities / tf.where(i0 > 0, i0, np.nan)))
+    return repair(-tf.math.log(intensities / tf.where(i0 > 0, i0, np.nan)), fixed)
 
 
-def repair(view: Tensor) -> Tensor:
-    """Fill dead and saturated pixels and lines from their neighbours. Wider dead areas are truly unlit."""
+def repair(view: Tensor, fixed: Tensor | None = None) -> Tensor:
+    """Fill dead and saturated pixels and lines from their neighbours. Wider dead areas are truly unlit.
+
+    So is a wire that lets no photon through. Unlike a defect it moves, so more than a speck is filled only where it is
+    `fixed`: unlit in most views. Without other views, a defect is what runs exactly along a row or a column.
+    """
+    view = tf.transpose(_without_border(tf.transpose(_without_border(view))))
     dead = ~tf.math.is_finite(view)
     darkest = tf.reduce_max(tf.where(dead, _UNLIT, view))
     view = tf.minimum(tf.where(dead, darkest, view), MAX_LINE_INTEGRAL)
@@ -42,8 +50,24 @@ def repair(view: Tensor) -> Tensor:
     weights = tf.cast(good, tf.float32) * nearness
     filled = tf.math.divide_no_nan(tf.reduce_sum(weights * values, axis=1), tf.reduce_sum(weights, axis=1))
     hot = tf.reduce_all(~good | (values > own[:, None] + _HOT_CONTRAST), axis=1)
-    replace = tf.reduce_any(good, axis=1) & (tf.gather_nd(dead, where) | hot)
-    return tf.tensor_scatter_nd_update(view, where, tf.where(replace, filled, own))
+    fixed = _straight_lines(dead) if fixed is None else fixed
+    speck = tf.math.count_nonzero(tf.gather_nd(dead & ~fixed, around), axis=1) <= _SPECK_PIXELS
+    defect = tf.where(tf.gather_nd(dead, where), speck | tf.gather_nd(fixed, where), hot)
+    return tf.tensor_scatter_nd_update(view, where, tf.where(defect & tf.reduce_any(good, axis=1), filled, own))
+
+
+def _straight_lines(dead: Tensor) -> Tensor:
+    rows, columns = (tf.reduce_mean(tf.cast(dead, tf.float32), axis, keepdims=True) > _LINE_SHARE for axis in (1, 0))
+    return rows | columns
+
+
+def _without_border(view: Tensor) -> Tensor:
+    """A first or last row of one value is a frame that was drawn around the picture, or else is like the next row."""
+    first, last = (
+        tf.where(tf.reduce_all(view[edge, 1:-1] == view[edge, 1]), view[inner], view[edge])
+        for edge, inner in ((0, 1), (-1, -2))
+    )
+    return tf.concat([first[None], view[1:-1], last[None]], 0)
 
 
 _lambert_beer, _repair = compiled(lambert_beer, xla=False), compiled(repair, xla=False)
@@ -73,6 +97,11 @@ def to_line_integrals(
     unlit = flat is not None and np.isnan(_lit(flats[0] - darks[0]))
     bad, nearest = _stuck_pixels(views, unlit, are_line_integrals)
     result = np.empty(views.shape, np.float32)
+    fixed = None
+    if len(views) >= _MOVING_VIEWS:
+        some = range(0, len(views), max(len(views) // _STUCK_VIEWS, 1))
+        works = sum(np.isfinite(views[k]) & (are_line_integrals | (views[k] > darks[k])) for k in some)
+        fixed = tf.constant((works <= len(some) / 4) | unlit)
 
     def air(index: int, view: np.ndarray) -> np.ndarray:
         if flat is None:
@@ -82,7 +111,7 @@ def to_line_integrals(
 
     def convert(index: int) -> None:
         view = views[index].astype(np.float32) - darks[index]
-        result[index] = _repair(view) if are_line_integrals else _lambert_beer(view, air(index, view))
+        result[index] = _repair(view, fixed) if are_line_integrals else _lambert_beer(view, air(index, view), fixed)
         result[index][bad] = result[index][nearest]
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:

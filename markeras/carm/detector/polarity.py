@@ -1,7 +1,9 @@
 """Refuse values that are not what the exposure options say, or whose polarity is inverted."""
 
 import numpy as np
+from scipy import ndimage
 
+from markeras.carm.detector.collimator import open_pixels
 from markeras.carm.detector.exposure import to_line_integrals
 from markeras.carm.segmentation.inference import levelled, scan_opening
 from markeras.errors import InputError
@@ -9,6 +11,9 @@ from markeras.errors import InputError
 _CELLS = 96
 _VIEWS = 6
 _MOST_LINE_INTEGRAL = 40
+# Blades and the fall of light near them make any field a basin, so this much of its half width is left out.
+_RIM = 0.15
+_SATURATED_RIM = 0.03  # more than an implant that leaves the field would cover
 _ADVICE = "If that is wrong, use --trust-polarity"
 
 
@@ -16,9 +21,18 @@ def require_line_integrals(
     stored: np.ndarray, views: np.ndarray, *, are_line_integrals: bool, i0_known: bool = False
 ) -> None:
     """`views` are the line integrals that were made from the `stored` values."""
-    some = np.s_[:: -(-len(views) // _VIEWS)]
-    values, views = np.nan_to_num(stored[some].astype(np.float32), posinf=0, neginf=0), views[some]
-    low, usual, high = np.quantile(values[:, ::4, ::4], (0.001, 0.8, 0.999))
+    require_range(stored, views, are_line_integrals=are_line_integrals, i0_known=i0_known)
+    require_polarity(stored, views, are_line_integrals=are_line_integrals)
+
+
+def _some(stack: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(stack[:: -(-len(stack) // _VIEWS)].astype(np.float32), posinf=0, neginf=0)
+
+
+def require_range(stored: np.ndarray, views: np.ndarray, *, are_line_integrals: bool, i0_known: bool) -> None:
+    """Refuse intensities that were called line integrals, and the reverse, by their size."""
+    views = _some(views)
+    usual, high = np.quantile(_some(stored)[:, ::4, ::4], (0.8, 0.999))
     if are_line_integrals and usual > _MOST_LINE_INTEGRAL:
         raise InputError(
             f"values near {usual:.0f} are too high for -ln(I / I0). If they are intensities, whose polarity is the "
@@ -30,10 +44,19 @@ def require_line_integrals(
             f"values up to {high:g} are too low for intensities. If they are line integrals, whose polarity is "
             "the inverse of that of intensities, use --line-integrals; otherwise give the right I0"
         )
+
+
+def require_polarity(stored: np.ndarray, views: np.ndarray, *, are_line_integrals: bool) -> None:
+    """Refuse views that are plainly the negative of a body."""
+    values, views = _some(stored), _some(views)
+    low, high = np.quantile(values[:, ::4, ::4], (0.001, 0.999))
     if not high > low:
         return
     opposite = to_line_integrals(high - values, are_line_integrals=are_line_integrals)
     opening = np.minimum(scan_opening(views), scan_opening(opposite))
+    if not are_line_integrals and _has_saturated_air(values, opening):
+        return
+    opening -= _RIM
     (detail, outline), (other_detail, other_outline) = _solidity(views, opening), _solidity(opposite, opening)
     # Two limbs side by side make a basin too, but their bones are still ridges.
     if outline < 0 and other_detail > 0.1 and other_outline - outline + 2 * (other_detail - detail) > 1:
@@ -43,6 +66,13 @@ def require_line_integrals(
             "the polarity is inverted: in intensities, air is bright and bone dark. "
             f"Use --line-integrals if the values are -ln(I / I0), or else invert them. {_ADVICE}"
         )
+
+
+def _has_saturated_air(intensities: np.ndarray, opening: np.ndarray) -> bool:
+    """Whether a stretch of the field's rim has the highest value of all. Air does that, and nothing in a negative."""
+    lit = np.asarray(open_pixels(opening, intensities.shape[1:], fully_lit=True))
+    rim = lit & ~ndimage.binary_erosion(lit, iterations=3)
+    return bool(rim.any() and (intensities[:, rim] == intensities[:, lit].max()).mean() > _SATURATED_RIM)
 
 
 def _solidity(views: np.ndarray, opening: np.ndarray) -> np.ndarray:

@@ -68,5 +68,8 @@ def _from_json(document: dict[str, Any], stack_shape: tuple[int, ...] | None) ->
     # A default here would be another scanner's, and silently wrong.
     if missing := {"arc_deg", "source_isocentre_mm", "source_detector_mm", "pixel_mm"} - set(orbit):
         raise InputError(f"the orbit lacks {', '.join(sorted(missing))}")
+    for name, value in orbit.items():
+        if np.asarray(value).dtype.kind not in "iuf" or not np.isfinite(value).all():
+            raise InputError(f"the orbit's {name} must be a finite number, got {value!r}")
     sizes = {"views": stack_shape[0], "shape": stack_shape[1:]} if stack_shape else {}
     return ConeGeometry.circular(**(sizes | orbit))

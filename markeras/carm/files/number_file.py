@@ -22,7 +22,8 @@ def _table(text: str) -> np.ndarray:
     """A table of numbers between spaces, commas or semicolons. Titles above it and comments after # are left out."""
     rows: list[list[float]] = []
     for number, line in enumerate(text.splitlines(), 1):
-        line = re.sub(r"#.*|[][\"']", " ", line).replace("\N{MINUS SIGN}", "-").strip()
+        # A spreadsheet's error, such as #REF!, is no comment.
+        line = re.sub(r"#(?![A-Z/0]+[!?]|N/A).*|[][\"']", " ", line).replace("\N{MINUS SIGN}", "-").strip()
         # A comma is a decimal point where something else parts the numbers.
         if not re.search(r"\.|,\s|,[^\s;]*,", line) and re.search(r"[^\s;][\s;]+[^\s;]", line):
             line = line.replace(",", ".")

@@ -34,14 +34,23 @@ class Exposure:
         """The stack as it is stored, without the flat and dark fields that may lie in its folder."""
         return read_stack(path, skip=[file for file in (*self.flat, *self.dark, self.i0) if isinstance(file, Path)])
 
-    def apply(self, values: np.ndarray) -> np.ndarray:
+    def apply(self, stack: Stack) -> np.ndarray:
         return to_line_integrals(
-            values,
+            self.values_of(stack),
             i0=_read_i0(self.i0) if isinstance(self.i0, Path) else self.i0,
             flat=_read_images(self.flat),
             dark=_read_images(self.dark),
             are_line_integrals=self.line_integrals,
         )
+
+    def values_of(self, stack: Stack) -> np.ndarray:
+        """The values with the polarity that the header gives, and no light behind its shutters."""
+        values = stack.values
+        if stack.scale.sign < 0 and not self.line_integrals:
+            values = values.max() - values
+        if stack.lit is not None:
+            values = np.where(stack.lit, values, np.float32(np.inf) if self.line_integrals else 0)
+        return values
 
 
 def _read_images(paths: tuple[Path, ...]) -> np.ndarray | None:
@@ -77,7 +86,7 @@ def read_labelled(scan: ScanFolder, most_views: int = 0) -> LabelledScan:
     def line_integrals(name: str) -> Stack:
         exposure = Exposure.of(scan, name)
         stack = exposure.read_views(scan.require(name))
-        return Stack(exposure.apply(stack.values), stack.detector)
+        return Stack(exposure.apply(stack), stack.detector)
 
     given = scan.find("masks")
     if not (given or scan.find("without-metal")):

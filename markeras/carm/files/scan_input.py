@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from markeras.carm.detector.polarity import require_line_integrals
+from markeras.carm.detector.polarity import require_polarity, require_range
 from markeras.carm.files.geometry_file import read_geometry
 from markeras.carm.files.projections import Exposure
 from markeras.errors import InputError
@@ -59,15 +59,25 @@ class ScanInput:
         stack = replace(stack, detector=self.layout.detector(stack))
         return stack, self.layout.geometry(self.geometry, stack) if self.geometry else None
 
-    def line_integrals(self) -> tuple[Stack, ConeGeometry | None]:
+    def line_integrals(self, *, exact: bool = False) -> tuple[Stack, ConeGeometry | None]:
+        """Masks need only the look of the views. A volume needs `exact` values, which a display's scale has lost."""
         stack, geometry = self.placed(self.exposure.read_views(self.images))
+        given = self.exposure.line_integrals
         try:
-            views = self.exposure.apply(stack.values)
-            if not self.trust_polarity:
-                known = bool(self.exposure.flat or self.exposure.i0)
-                require_line_integrals(
-                    stack.values, views, are_line_integrals=self.exposure.line_integrals, i0_known=known
+            if exact and stack.scale.curve and not given:
+                raise InputError(
+                    f"PixelIntensityRelationship is {stack.scale.curve}, and no table leads back to the beam's "
+                    "intensity, so the HU would be wrong. Export linear images, or convert these to -ln(I / I0) and "
+                    "use --line-integrals"
                 )
+            views = self.exposure.apply(stack)
+            if not self.trust_polarity:
+                if given and stack.scale.sign > 0:
+                    raise InputError("the header says that values rise with the beam, so they are not -ln(I / I0)")
+                known = bool(self.exposure.flat or self.exposure.i0)
+                require_range(stack.values, views, are_line_integrals=given, i0_known=known)
+                if not stack.scale.sign:
+                    require_polarity(stack.values, views, are_line_integrals=given)
         except InputError as error:
             raise InputError(f"{self.images}: {error}") from error
         return replace(stack, values=views), geometry

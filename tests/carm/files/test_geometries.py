@@ -48,7 +48,7 @@ def test_every_table_gives_the_same_geometry(name, tmp_path):
     np.testing.assert_allclose(read_geometry(tmp_path / name, (5, 14, 20)).locate(POINTS), GEOMETRY.locate(POINTS))
 
 
-@pytest.mark.parametrize(("line", "cause"), [("1 2 3", "expected 12 numbers"), ("1 2 x", "expected only numbers")])
+@pytest.mark.parametrize(("line", "cause"), [("1 2 3", "expected 12 numbers"), ("#REF! 1 2", "expected only numbers")])
 def test_a_bad_line_is_named(line, cause, tmp_path):
     (tmp_path / "rows.txt").write_text(f"{text(ROWS)}\n{line}")
     with pytest.raises(InputError, match=f"rows.txt: line 6: {cause}"):

@@ -152,6 +152,7 @@ def test_every_json_form_gives_the_same_geometry(tmp_path):
         (json.dumps({"orbit": ORBIT | {"shape": [16, 20]}}), r"detector has \(16, 20\) pixels"),
         (json.dumps({"orbit": {"arc_deg": 200}}), "lacks pixel_mm"),
         (json.dumps({"orbit": ORBIT | {"sid": 3}}), "got sid"),
+        (json.dumps({"orbit": ORBIT | {"pixel_mm": "n/a"}}), "pixel_mm must be a finite number"),
         (json.dumps({"version": 9, "matrices": []}), "newer markeras"),
         ('{"matrices": [[1, 2], [3]]}', "not RTK's XML"),
         ("<RTKThreeDCircularGeometry/>", "--pixel-mm"),
