@@ -26,11 +26,11 @@ def implants():
 
 
 def with_blobs(masks):
-    """Five discs in each view, of 5 to 30 pixels in radius."""
-    rng, result = np.random.default_rng(0), masks.copy()
+    """Five discs in each view, of 5 to 30 pixels in radius on the paper's detector."""
+    rng, result, scale = np.random.default_rng(0), masks.copy(), masks.shape[1] / SHAPE[0]
     for mask in result:
-        for row, column, radius in rng.uniform((0, 0, 5), (*SHAPE, 30), (5, 3)):
-            mask[disk((row, column), radius, shape=SHAPE)] = True
+        for row, column, radius in rng.uniform((0, 0, 5), (*SHAPE, 30), (5, 3)) * scale:
+            mask[disk((row, column), radius, shape=mask.shape)] = True
     return result
 
 

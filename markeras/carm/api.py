@@ -51,7 +51,9 @@ def find_metal(
     opening = scan_opening(views)
     percent = Segmenter.of(model).percent(views, opening, window=window)
     masks, visible = percent >= threshold, np.asarray(open_pixels(opening, geometry.shape, fully_lit=True))
-    return Segmentation(masks, review(masks, geometry, sure=percent >= max(threshold, _SURE), visible=visible), visible)
+    sure = percent >= max(threshold, _SURE)
+    del percent
+    return Segmentation(masks, review(masks, geometry, sure=sure, exact=False, visible=visible), visible)
 
 
 def metal_to_remove(
@@ -64,7 +66,7 @@ def metal_to_remove(
         return found
     if masks.shape != views.shape:
         raise InputError(f"the masks have shape {masks.shape}, but the projections {views.shape}")
-    return review(masks, geometry, visible=lit_pixels(views))
+    return review(masks, geometry, exact=False, visible=lit_pixels(views))
 
 
 def line_integrals(
@@ -129,7 +131,8 @@ def segment(
 ) -> np.ndarray:
     """Find the metal in projections.
 
-    Raises `InputError` when the consistency check discards most of the metal.
+    The check tolerates motion and views that missed an object. It raises `InputError` when it discards most
+    of the metal.
 
     Parameters
     ----------
@@ -172,7 +175,7 @@ def consistency_check(
     voxel_mm: float | None = None,
     voxels: int | None = None,
 ) -> np.ndarray:
-    """Keep only the metal that is consistent in 3D, and fill its gaps.
+    """Keep only the metal that is consistent in 3D, and fill its gaps, exactly as the paper does.
 
     Raises `InputError` when most of the metal is discarded, as with a wrong geometry.
 

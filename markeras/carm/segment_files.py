@@ -74,6 +74,9 @@ def _write(
             "discarded_share": round(verdict.discarded_share, 4),
             "discarded": [asdict(one) for one in verdict.discarded],
         }
+        if verdict.motion:
+            shifts_mm = verdict.motion.shifts_mm.round(2).tolist()
+            report |= {"motion_mm": round(verdict.motion.largest_mm, 2), "shifts_mm": shifts_mm}
         _write_metal(folder / "metal.nii.gz", verdict.checked)
     write_stack(folder / ("masks-rejected.tif" if report["fault"] else "masks.tif"), masks, detector)
     shown = spread_views(len(masks), [one.view for one in verdict.discarded] if verdict else ())

@@ -106,10 +106,16 @@ def echo_discarded(discarded: Sequence[dict[str, Any]]) -> None:
         click.echo(f"Discarded {len(discarded) - _LISTED} smaller objects too")
 
 
+def echo_motion(largest_mm: float) -> None:
+    if largest_mm:
+        click.echo(f"The views lie up to {largest_mm:.1f} mm from their geometry, by motion or by its calibration")
+
+
 def echo_report(report: dict[str, Any], out: Path) -> None:
     echo_discarded(report.get("discarded", ()))
     if report["fault"]:
         raise click.ClickException(f"{report['fault']}. See {out / 'overlay.png'} and {out / 'report.json'}")
+    echo_motion(report.get("motion_mm", 0))
     metal = f"{report['metal_pixels'] / math.prod(report['shape']):.2%} of the pixels are metal"
     checked = (
         f"the check discarded {report['discarded_share']:.1%} of the masks" if report["checked"] else "not checked"

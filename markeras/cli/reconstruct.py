@@ -31,6 +31,7 @@ def reconstruct(projections: Path, out: Path, **options: Any) -> None:
     from markeras.carm.reconstruct_files import reconstruct_scan
 
     grid, verdict = reconstruct_scan(scan, out, **options)
+    shared.echo_motion(verdict.motion.largest_mm if verdict and verdict.motion else 0)
     if verdict and verdict.discarded:
         shared.echo_discarded([asdict(one) for one in verdict.discarded])
         click.echo("What was discarded stays in the views, so it is in the volume with its streaks")

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from markeras.backend import Tensor
-from markeras.carm.check.consistency import MAX_VIEWS, checked_masks
+from markeras.carm.check.consistency import MAX_VIEWS
 from markeras.carm.detector.exposure import MIN_PIXELS
 from markeras.carm.segmentation.inference import metal_probability
 from markeras.ct.correction.corrector import Corrector
@@ -18,6 +18,7 @@ from markeras.ct.files.slices import MATRIX_LIMITS, PIXEL_MM_LIMITS
 from markeras.networks import segmenter
 from markeras.networks.store import ModelFile
 from markeras.serving.series_graph import series_graph, served_outputs
+from markeras.serving.served_check import check_scan
 from markeras.simulation.phantoms import FIELD_MM, pelvis
 from markeras.tomography.cone_geometry import ConeGeometry
 
@@ -98,12 +99,6 @@ def _segmenting(model: ModelFile) -> Signature:
 
 
 def checking() -> Signature:
-    def one(scan: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
-        masks = scan[0] > 0
-        checked = checked_masks(masks, scan[1])
-        lost, marked = (tf.math.count_nonzero(pixels, dtype=tf.float32) for pixels in (masks & ~checked, masks))
-        return {"checked_masks": tf.cast(checked, tf.uint8), "discarded_share": tf.math.divide_no_nan(lost, marked)}
-
     def check(masks: Tensor, matrices: Tensor) -> dict[str, Tensor]:
         checks = [
             _require(tf.shape(masks)[:2] == tf.shape(matrices)[:2], "matrices needs one matrix for each view"),
@@ -114,7 +109,7 @@ def checking() -> Signature:
         ]
         outputs = {"checked_masks": tf.TensorSpec((None,) * 3, tf.uint8), "discarded_share": tf.TensorSpec(())}
         with tf.control_dependencies(checks):
-            return tf.map_fn(one, (masks, matrices), fn_output_signature=outputs, parallel_iterations=1)
+            return tf.map_fn(check_scan, (masks, matrices), fn_output_signature=outputs, parallel_iterations=1)
 
     masks = np.zeros((1, 20, 32, 32), np.uint8)
     masks[..., 12:20, 12:20] = 1

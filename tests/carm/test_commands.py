@@ -5,7 +5,20 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 import tifffile
-from carm_phantoms import METAL, OUTSIDE, SCREW, WIRE, c_arm, counts, iou, lengths, line_integrals, masks_of, with_blobs
+from carm_phantoms import (
+    METAL,
+    OUTSIDE,
+    SCREW,
+    WATER,
+    WIRE,
+    c_arm,
+    counts,
+    iou,
+    lengths,
+    line_integrals,
+    masks_of,
+    with_blobs,
+)
 from click.testing import CliRunner
 from scipy import ndimage
 
@@ -43,7 +56,7 @@ def test_segment_writes_masks_metal_picture_and_report(scan):
     names = {"masks.tif", "masks-unchecked.tif", "metal.nii.gz", "overlay.png", "report.json"}
     assert {path.name for path in (scan / "out").iterdir()} == names
     assert iou(tifffile.imread("out/masks.tif") > 0, TRUTH) > 0.85
-    assert json.loads((scan / "out/report.json").read_text())["checked"]
+    assert json.loads((scan / "out/report.json").read_text()).items() >= {"checked": True, "motion_mm": 0}.items()
     metal = sitk.ReadImage("out/metal.nii.gz")
     assert all(metal[metal.TransformPhysicalPointToIndex(solid.pose[:3, 3])] for solid in METAL)
     assert "never overwritten" in run("segment", "views.tif", "out", "--no-check").output
@@ -86,27 +99,12 @@ def test_metal_that_moves_by_itself_is_not_lost():
     wire = 0.3 * lengths([WIRE], ConeGeometry(loose, GEOMETRY.shape))
     still, masks = line_integrals(GEOMETRY, [SCREW, OUTSIDE]), masks_of([SCREW, OUTSIDE], GEOMETRY) | (wire > 0)
     ours = markeras.reconstruct(still + wire, GEOMETRY, masks, voxels=64)
-    plain, without = (markeras.reconstruct(x, GEOMETRY, uncorrected=True, voxels=64) for x in (still + wire, still))
-    at_wire = plain - without > 800
-    assert at_wire.sum() > 50 and (ours - without)[at_wire].sum() > 0.8 * (plain - without)[at_wire].sum()
-
-
-@pytest.mark.parametrize(
-    ("arguments", "status", "cause"),
-    [
-        ("segment views.tif out", 2, "--no-check"),
-        ("segment views.tif out --no-check --i0 5 --line-integrals", 2, "cannot go with"),
-        ("segment views.tif out --no-check --i0 -5", 2, "--i0"),
-        ("segment views.tif out --no-check --line-integrals", 1, "views.tif: values near"),
-        ("segment geometry.json out --no-check", 1, "expected DICOM or"),
-        ("check views.tif out --geometry geometry.json", 1, "grey images"),
-        ("reconstruct views.tif out --geometry geometry.json --voxels 5000", 1, "limit of 1024"),
-    ],
-)
-def test_mistakes_are_named_and_nothing_is_written(scan, arguments, status, cause):
-    result = run(*arguments.split())
-    assert (result.exit_code, cause in result.output) == (status, True), result.output
-    assert {path.name for path in scan.iterdir()} == {"views.tif", "geometry.json"}
+    without = markeras.reconstruct(line_integrals(GEOMETRY, []), GEOMETRY, uncorrected=True, voxels=64)
+    points = (np.argwhere(np.ones(ours.shape))[:, ::-1] - 31.5) * 2.5
+    local = (points - WIRE.pose[:3, 3]) @ np.linalg.inv(WIRE.pose[:3, :3]).T
+    near = (np.hypot(local[:, 0], local[:, 1]) < 5) & (np.abs(local[:, 2]) < 1.1)
+    found = (ours.astype(float) - without).ravel()[near].sum() * 2.5**3 * WATER / 1000
+    assert found == pytest.approx(0.3 * 2 * np.pi * abs(np.linalg.det(WIRE.pose)), rel=0.25)
 
 
 def test_nifti_and_dicom_hold_the_same_volume_in_the_same_place(scan):

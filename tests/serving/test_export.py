@@ -114,11 +114,14 @@ def test_served_probabilities_equal_the_librarys(predict):
 def test_the_served_check_equals_the_librarys_and_tells_what_it_discarded(predict):
     geometry = c_arm(views=31, pixels=101)
     masks = with_blobs(masks_of(METAL, geometry), count=1)
-    served = predict("check", masks=np.uint8([masks, masks[::-1]]), matrices=np.stack([geometry.matrices] * 2))
+    served = predict("check", masks=np.uint8([masks, masks & False]), matrices=np.stack([geometry.matrices] * 2))
     checked = markeras.consistency_check(masks, geometry)
     assert (served["checked_masks"][0] == checked).all()
     assert served["discarded_share"][0] == pytest.approx((masks & ~checked).sum() / masks.sum())
-    assert served["discarded_share"][1] > served["discarded_share"][0]
+    assert not served["checked_masks"][1].any()
+    for wrong, cause in ((masks[::-1], "reverse order"), (np.roll(masks, 12, axis=2), "geometry does not fit")):
+        with pytest.raises(grpc.RpcError, match=cause):
+            predict("check", masks=np.uint8([wrong]), matrices=geometry.matrices[None])
 
 
 @pytest.mark.parametrize(

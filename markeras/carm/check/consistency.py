@@ -24,6 +24,10 @@ _MOST_DEG_A_VIEW = 6.0
 _MOST_METAL_SHARE = 0.7
 
 
+class TooMuchMetalError(InputError):
+    """More voxels may be metal than a vote can hold."""
+
+
 @dataclass(frozen=True, eq=False)
 class Checked:
     """The consistent masks, and the (z, y, x) index in `grid` of each voxel of metal, as `geometry` sees it."""
@@ -32,6 +36,7 @@ class Checked:
     voxels: np.ndarray
     grid: VoxelGrid
     geometry: ConeGeometry
+    mended_share: float = 0.0  # of the pixels that were kept, those that needed the tolerant check's second vote
 
 
 def check(
@@ -43,8 +48,12 @@ def check(
     voxel_mm: float | None = None,
     voxels: int | None = None,
     visible: np.ndarray | None = None,
+    tolerance_mm: float = 0.0,
 ) -> Checked:
-    """Check boolean masks of (views, rows, columns). `visible` marks the pixels that the collimator leaves open."""
+    """Check boolean masks of (views, rows, columns). `visible` marks the pixels that the collimator leaves open.
+
+    The masks keep their own outline where it is within a voxel, or within `tolerance_mm`, of the metal's shadow.
+    """
     require_tensorflow()
     if not 0 < agreement <= 1:
         raise InputError(f"agreement: expected a share above 0 and at most 1, got {agreement}")
@@ -59,14 +68,39 @@ def check(
     if count > MAX_VOXELS:
         raise InputError(f"{grid.shape[0]} voxels a side are past the limit of {MAX_VOXELS}; use larger voxels")
     visible = np.ones(masks.shape[1:], bool) if visible is None else visible
-    settings = (np.float64(agreement), np.float64(coverage_deg), size_mm, count)
+    metal = vote(masks, geometry, grid, visible, agreement, coverage_deg)
+    return Checked(shadows(masks, geometry, grid, metal, tolerance_mm), metal, grid, geometry)
+
+
+def vote(
+    masks: np.ndarray,
+    geometry: ConeGeometry,
+    grid: VoxelGrid,
+    visible: np.ndarray,
+    agreement: float,
+    coverage_deg: float,
+) -> np.ndarray:
+    """(count, 3): the voxels that are marked in the share `agreement` of the views that see them."""
+    settings = (np.float64(agreement), np.float64(coverage_deg), np.float64(grid.voxel_mm), np.int32(grid.shape[0]))
     try:
-        checked, metal = _check(masks, geometry.matrices, visible, *settings)
+        return _vote(masks, geometry.matrices, visible, *map(tf.constant, settings)).numpy()
     except tf.errors.InvalidArgumentError as error:
         if TOO_MUCH_METAL not in error.message:
             raise
-        raise InputError(f"{TOO_MUCH_METAL}: the limit is {MAX_METAL_VOXELS} voxels; use larger voxels") from error
-    return Checked(checked.numpy(), metal.numpy(), grid, geometry)
+        message = f"{TOO_MUCH_METAL}: the limit is {MAX_METAL_VOXELS} voxels; use larger voxels"
+        raise TooMuchMetalError(message) from error
+
+
+def shadows(
+    masks: np.ndarray, geometry: ConeGeometry, grid: VoxelGrid, metal: np.ndarray, tolerance_mm: float
+) -> np.ndarray:
+    """The masks that are consistent with the voxels of `metal`."""
+    settings = (
+        np.float64(grid.voxel_mm),
+        np.int32(grid.shape[0]),
+        np.int32(tolerance_mm / geometry.isocentre_pixel_mm),
+    )
+    return _shadows(masks, geometry.matrices, metal, *map(tf.constant, settings)).numpy()
 
 
 def checked_masks(masks: Tensor, matrices: Tensor) -> Tensor:
@@ -75,7 +109,8 @@ def checked_masks(masks: Tensor, matrices: Tensor) -> Tensor:
     matrices /= matrices[:, 2:, 3:]
     settings = (tf.constant(AGREEMENT, tf.float64), tf.constant(COVERAGE_DEG, tf.float64))
     grid = default_grid(matrices, tf.shape(masks))
-    return _check_graph(masks, matrices, tf.ones_like(masks[0]), *settings, *grid)[0]
+    metal = _vote_graph(masks, matrices, tf.ones_like(masks[0]), *settings, *grid)
+    return _shadows_graph(masks, matrices, metal, *grid, tf.constant(0))
 
 
 def default_grid(
@@ -112,7 +147,14 @@ def _gradients(matrices: Tensor) -> Tensor:
     return tf.convert_to_tensor(matrices[:, :2, :3] - matrices[:, :2, 3:] * matrices[:, 2:, :3])
 
 
-def _check_graph(
+def _by_index(matrices: Tensor, voxel_mm: Tensor, voxels: Tensor) -> Tensor:
+    """The matrices that take a voxel's (z, y, x, 1) index to its pixel."""
+    steps = matrices[:, :, 2::-1] * voxel_mm
+    first = matrices[:, :, 3:] - tf.reduce_sum(steps, 2, keepdims=True) * tf.cast(voxels - 1, tf.float64) / 2
+    return tf.concat([steps, first], 2)
+
+
+def _vote_graph(
     masks: Tensor,
     matrices: Tensor,
     visible: Tensor,
@@ -120,21 +162,40 @@ def _check_graph(
     coverage_deg: Tensor,
     voxel_mm: Tensor,
     voxels: Tensor,
-) -> tuple[Tensor, Tensor]:
+) -> Tensor:
     weights, least_weight = view_weights(matrices, coverage_deg)
-    steps = matrices[:, :, 2::-1] * voxel_mm
-    first = matrices[:, :, 3:] - tf.reduce_sum(steps, 2, keepdims=True) * tf.cast(voxels - 1, tf.float64) / 2
-    by_index = tf.concat([steps, first], 2)
-    metal = elect(Ballot(masks, visible, by_index, weights, least_weight, agreement), voxels)
+    return elect(
+        Ballot(masks, visible, _by_index(matrices, voxel_mm, voxels), weights, least_weight, agreement), voxels
+    )
 
+
+def _shadows_graph(
+    masks: Tensor, matrices: Tensor, metal: Tensor, voxel_mm: Tensor, voxels: Tensor, tolerance_pixels: Tensor
+) -> Tensor:
+    by_index = _by_index(matrices, voxel_mm, voxels)
     surface = tf.cast(tf.transpose(tf.pad(_surface(metal), [[0, 0], [0, 1]], constant_values=1)), tf.float32)
     voxel_pixels = tf.cast(tf.reduce_max(tf.norm(_gradients(matrices), axis=2), 1) * voxel_mm, tf.float32)
     views = (tf.range(tf.shape(masks)[0]), tf.cast(by_index, tf.float32), voxel_pixels)
     spec = tf.TensorSpec((None, None), tf.bool)
-    return tf.map_fn(lambda v: _reproject(surface, masks[v[0]], v[1], v[2]), views, fn_output_signature=spec), metal
+    return tf.map_fn(
+        lambda v: _reproject(surface, masks[v[0]], v[1], v[2], tolerance_pixels), views, fn_output_signature=spec
+    )
 
 
-_check = compiled(_check_graph, xla=False)
+_vote = compiled(_vote_graph, xla=False)
+# The number of voxels differs at every call, and one trace serves them all.
+_shadows = tf.function(
+    _shadows_graph,
+    autograph=False,
+    input_signature=[
+        tf.TensorSpec((None, None, None), tf.bool),
+        tf.TensorSpec((None, 3, 4), tf.float64),
+        tf.TensorSpec((None, 3), tf.int32),
+        tf.TensorSpec((), tf.float64),
+        tf.TensorSpec((), tf.int32),
+        tf.TensorSpec((), tf.int32),
+    ],
+)
 
 
 def _surface(voxels: Tensor) -> Tensor:
@@ -146,7 +207,7 @@ def _surface(voxels: Tensor) -> Tensor:
     return voxels[~tf.reduce_all(enclosed, 0)]
 
 
-def _reproject(surface: Tensor, mask: Tensor, matrix: Tensor, voxel_pixels: Tensor) -> Tensor:
+def _reproject(surface: Tensor, mask: Tensor, matrix: Tensor, voxel_pixels: Tensor, tolerance_pixels: Tensor) -> Tensor:
     """One view's consistent mask: the shadow of the voxels, with the mask's own outline wherever the two agree.
 
     Voxels are coarser than pixels, so the shadow alone would fray every edge, and lose a tenth of a thin wire.
@@ -161,7 +222,7 @@ def _reproject(surface: Tensor, mask: Tensor, matrix: Tensor, voxel_pixels: Tens
     def merge() -> Tensor:
         dots = tf.gather(pixels, near, axis=1)
         spacing = voxel_pixels / tf.reduce_min(tf.gather(image[2], near))
-        reach = tf.cast(0.75 * spacing + 1.3, tf.int32)
+        reach = tf.maximum(tf.cast(0.75 * spacing + 1.3, tf.int32), tolerance_pixels)
         low, high = tf.reduce_min(dots, 1) - 2 * reach, tf.reduce_max(dots, 1) + 2 * reach + 1
         height, width = tf.unstack(high - low)
         flat = (dots[0] - low[0]) * width + dots[1] - low[1]

@@ -7,19 +7,23 @@ import numpy as np
 
 from markeras.carm.check.consistency import COVERAGE_DEG, Checked, check
 from markeras.carm.check.discards import Discarded, persistent_discards
+from markeras.carm.check.mistakes import (
+    FLEETING_VIEWS,
+    MISTAKES,
+    SPECKS_SHARE,
+    SUSPECT_SHARE,
+    TRIAL_VIEWS,
+    UNKNOWN_CAUSE,
+    is_saved,
+    mostly_lost,
+)
+from markeras.carm.check.motion import Motion, find_motion
+from markeras.carm.check.tolerant import tolerant_check
 from markeras.errors import InputError
 from markeras.tomography.cone_geometry import ConeGeometry
 
-# Metal shows in nearly every view, whatever the geometry. Bone that passes for it does so from some angles only, so a
-# scan without metal has this share of views with no more than specks, and no object that lasts so long.
-_SPECKS_SHARE = 2e-4
-_FLEETING_VIEWS = 0.25
-_SUSPECT_SHARE = 0.03
-_TRIAL_VIEWS = 30
-_UNKNOWN_CAUSE = (
-    "the geometry does not fit the masks (wrong file or pixel size, flipped detector, reversed views), "
-    "the patient moved, the grid is too coarse or too small, or none of it is metal"
-)
+_STEADY_SHARE = 0.6  # of the usual area of metal, which nine views in ten reach
+_MISPLACED_SHARE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +34,7 @@ class Review:
     discarded: list[Discarded]
     discarded_share: float
     fault: str
+    motion: Motion | None = None
 
     def accepted(self) -> Checked:
         if self.fault:
@@ -37,28 +42,44 @@ class Review:
         return self.checked
 
 
-def review(masks: np.ndarray, geometry: ConeGeometry, *, sure: np.ndarray | None = None, **settings: Any) -> Review:
-    """Check `masks` with the `settings` of `check`. The verdict rests on the `sure` part of them, by default all."""
-    checked = check(masks, geometry, **settings)
+def review(
+    masks: np.ndarray, geometry: ConeGeometry, *, sure: np.ndarray | None = None, exact: bool = True, **settings: Any
+) -> Review:
+    """Check `masks`. The verdict rests on the `sure` part of them, by default all.
+
+    The `exact` check is the paper's, with the `settings` of `check`. The other tolerates motion and missed views, and
+    takes only `visible`.
+    """
+    sure, motion = masks if sure is None else sure, None
+    if exact:
+        checked = check(masks, geometry, **settings)
+    else:
+        visible = settings.get("visible", np.ones(geometry.shape, bool))
+        motion = find_motion(masks, geometry, visible)
+        checked = tolerant_check(masks, sure, motion.followed, visible)
     discarded = persistent_discards(
-        masks, checked.masks, geometry, checked.grid, settings.get("coverage_deg", COVERAGE_DEG)
+        masks, checked.masks, checked.geometry, checked.grid, settings.get("coverage_deg", COVERAGE_DEG)
     )
-    sure = masks if sure is None else sure
     total, kept = _overlap(sure, checked.masks)
     lasting = sum(one.views * one.mean_pixels for one in discarded)
-    # Blobs that flicker may well outweigh a wire, and discarding them is the check's job.
-    wrong = kept < total / 2 and (lasting > kept or kept < total / 10)
-    bare = np.mean([np.count_nonzero(mask) < _SPECKS_SHARE * mask.size for mask in sure])
-    specks = bare >= _FLEETING_VIEWS and all(one.views < _FLEETING_VIEWS * len(masks) for one in discarded)
-    # A flipped or reversed scan nearly fits a mirror image of the metal, so thick implants only lose their edges.
-    suspect = not specks and (wrong or min(lasting, total - kept) > _SUSPECT_SHARE * total)
+    areas = np.array([np.count_nonzero(mask) for mask in sure])
+    bare = np.mean(areas < SPECKS_SHARE * sure[0].size)
+    # Masks that are there in every view, and yet agree only along stretches of the orbit, were not missed by a network.
+    steady = np.quantile(areas, 0.1) > _STEADY_SHARE * np.median(areas)
+    misplaced = steady and checked.mended_share > 0.5 and min(lasting, total - kept) > _MISPLACED_SHARE * total
+    has_metal = bare < FLEETING_VIEWS or any(one.views >= FLEETING_VIEWS * len(masks) for one in discarded)
+    wrong = has_metal and (misplaced or mostly_lost(total, kept, lasting))
+    # The tolerant check may explain a mirror image away, as motion or as metal that some views missed.
+    strained = checked.mended_share > SUSPECT_SHARE or (motion is not None and motion.largest_mm > 0)
+    suspect = wrong or (has_metal and (strained or min(lasting, total - kept) > SUSPECT_SHARE * total))
     mistakes = _mistakes(sure, geometry, settings) if suspect else []
     fault = ""
-    if mistakes or (wrong and not specks):
-        cause = f"it looks as if {', or '.join(mistakes)}" if mistakes else _UNKNOWN_CAUSE
-        fault = f"the consistency check discarded {1 - kept / total:.0%} of the metal: {cause}"
+    if mistakes:
+        fault = f"the masks are not consistent in this geometry: it looks as if {', or '.join(mistakes)}"
+    elif wrong:
+        fault = f"the consistency check discarded {1 - kept / total:.0%} of the metal: {UNKNOWN_CAUSE}"
     total, kept = _overlap(masks, checked.masks)
-    return Review(checked, discarded, 1 - kept / total if total else 0.0, fault)
+    return Review(checked, discarded, 1 - kept / total if total else 0.0, fault, motion)
 
 
 def _overlap(masks: np.ndarray, others: np.ndarray) -> tuple[int, int]:
@@ -68,18 +89,13 @@ def _overlap(masks: np.ndarray, others: np.ndarray) -> tuple[int, int]:
 def _mistakes(masks: np.ndarray, geometry: ConeGeometry, settings: dict[str, Any]) -> list[str]:
     """The usual mistakes whose undoing, on a few views, would save most of what is discarded."""
     settings = settings | {"visible": None}
-    some = np.s_[:: max(len(masks) // _TRIAL_VIEWS, 1)]
+    step = max(len(masks) // TRIAL_VIEWS, 1)
 
-    def lost(trial: np.ndarray) -> float:
-        total, kept = _overlap(trial[some], check(trial[some], geometry[some], **settings).masks)
+    def lost(trial: np.ndarray, matrices: np.ndarray) -> float:
+        trial = np.asarray(trial)
+        total, kept = _overlap(trial, check(trial, ConeGeometry(matrices[::step], geometry.shape), **settings).masks)
         return 1 - kept / max(total, 1)
 
-    trials = {
-        "the views are in reverse order (--reverse-views)": masks[::-1],
-        "the detector is flipped left to right (--flip-left-right)": masks[:, :, ::-1],
-        "the detector is flipped top to bottom (--flip-top-bottom)": masks[:, ::-1],
-    }
-    if masks.shape[1] == masks.shape[2]:
-        trials["rows and columns are swapped (--transpose)"] = masks.swapaxes(1, 2)
-    now, losses = lost(masks), {mistake: lost(trial) for mistake, trial in trials.items()}
-    return [mistake for mistake in sorted(losses, key=losses.__getitem__) if losses[mistake] < now / 2 - 0.01]
+    now = lost(masks[::step], geometry.matrices)
+    losses = {mistake: lost(*undo(masks[::step], geometry.matrices)) for mistake, undo in MISTAKES.items()}
+    return [mistake for mistake in sorted(losses, key=losses.__getitem__) if is_saved(now, losses[mistake])]

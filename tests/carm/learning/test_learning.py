@@ -14,6 +14,9 @@ from markeras.carm.files.scan_folder import ScanFolder
 from markeras.carm.learning.augmentation import augment
 from markeras.carm.learning.scores import area_under_curve, mask_scores
 from markeras.carm.segmentation.subtraction import subtraction_mask
+from markeras.carm.simulator.detection import Physics
+from markeras.carm.simulator.scan import Scene, acquire
+from markeras.carm.simulator.surgery import Implant
 from markeras.cli import main
 from markeras.errors import InputError
 from markeras.learning import read_recipe
@@ -58,6 +61,15 @@ def test_simulated_metal_darkens_its_mask_and_outside_metal_leaves_the_view(simu
     assert np.median((views / clean)[masks > 0]) < 0.7
     assert np.median((views / clean)[masks == 0]) == pytest.approx(1, abs=0.01)
     assert 0 < outside.any(axis=(1, 2)).sum() < 12
+
+
+def test_the_simulated_patient_sways_and_heavy_scatter_fills_the_shadows():
+    ball = Implant("skin", "steel", (Solid.at("ball", (0, 0, 0), (9, 9, 9)),))
+    scene = Scene(c_arm(12, 64), np.eye(4), None, [ball], Physics(scatter=0, heavy_scatter=2), motion_mm=(5, 0))
+    views = list(acquire(scene, np.random.default_rng(0), without_metal=False))
+    rows = [np.nonzero(view.mask)[0].mean() for view in views]
+    np.testing.assert_allclose(rows, 31.5 - np.tile([0, 5, 0, -5], 3) / scene.geometry.isocentre_pixel_mm, atol=0.3)
+    assert views[0].counts[31, 31] / views[0].i0 == pytest.approx(2 / 3, abs=0.05)
 
 
 def test_varied_scans_differ_and_repeat(simulated, tmp_path):
