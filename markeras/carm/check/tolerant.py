@@ -22,11 +22,11 @@ _COVERAGE_DEG = 100.0
 _SECOND_GRID_FIELDS = 2.0  # no voxel further out is seen for so long
 # A few views show that an object is there. It takes more to know its shape well enough to draw it into the others.
 _KEEPING_AGREEMENT = 0.25
-_FILLING_AGREEMENT = 0.55
+_FILLING_AGREEMENT = 0.5
 _LEAST_SURE = 0.2  # the share of views in which the network must be sure of a voxel
 # The voxels around an object are marked in fewer views than the object itself.
 _PEAK_SHARE = 0.85
-_FILLING_PEAK_SHARE = 0.95
+_FILLING_PEAK_SHARE = 0.9
 _PEAK_MM = 3.0
 _SAMPLED_VIEWS = 50
 
@@ -53,8 +53,8 @@ def tolerant_check(masks: np.ndarray, sure: np.ndarray, geometry: ConeGeometry, 
     if (outlined != metal).any():
         checked &= masks
         checked |= shadows(masks, geometry, first.grid, _union(first, voxels[outlined]), TOLERANCE_MM)
-    before, after = (np.count_nonzero(masks & kept) for kept in (first.masks, checked))
-    return replace(first, masks=checked, voxels=everything, mended_share=float(1 - before / max(after, 1)))
+    before, after = (int(np.count_nonzero(masks & kept)) for kept in (first.masks, checked))
+    return replace(first, masks=checked, voxels=everything, mended_share=1 - before / max(after, 1))
 
 
 def _union(first: Checked, more: np.ndarray) -> np.ndarray:
