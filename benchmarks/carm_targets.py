@@ -8,10 +8,12 @@ The folders hold the CT that carm_test_scans.py names. Radiographs are 8-bit pic
 import argparse
 from collections import defaultdict
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 import carm_test_scans as fixed
 import numpy as np
+from carm_volume_scores import biases, truth_of
 from consistency_check import with_blobs
 from PIL import Image
 
@@ -19,6 +21,8 @@ import markeras
 from markeras.carm.api import find_metal, segmentation_model
 from markeras.carm.check.review import review
 from markeras.carm.learning.scores import mask_scores
+from markeras.carm.reconstruction.inpainting import reconstruction_grid
+from markeras.carm.simulator.scan import acquire
 from markeras.simulation.implants import hardware
 from markeras.simulation.solids import frame, path_lengths_mm
 from markeras.simulation.spectra import tube_spectrum
@@ -26,6 +30,7 @@ from markeras.simulation.spectra import tube_spectrum
 IOU_TARGETS = {"still": 0.95, "moving 1 mm": 0.92, "scatter": 0.88}
 CLEAN_SHARE = 0.001
 PASTED = 40
+VOXELS = 224
 # Pictures are processed, so their scale is unknown. White is taken for this line integral.
 WHITE = 4.0
 
@@ -78,6 +83,24 @@ def scan_rows(options):
     yield "False blobs removed from true masks, moving 2 mm", "99%", f"{1 - np.mean(blobs_left):.1%}"
 
 
+def volume_rows(options):
+    """With the true masks, so that the network's errors do not count. The halo is against the scan without metal."""
+    found = []
+    for seed, region in product(options.seeds, ("spine", "pelvis")):
+        scene = fixed.scene_of(fixed.anatomy_of(options.folders, region, seed), region, seed, options.pixels)
+        views = list(acquire(scene, np.random.default_rng(seed)))
+        i0, grid = [view.i0 for view in views], reconstruction_grid(scene.geometry, voxels=VOXELS)
+        metal = markeras.line_integrals([view.counts for view in views], i0)
+        clean = markeras.line_integrals([view.without_metal for view in views], i0)
+        hu = markeras.reconstruct(metal, scene.geometry, [view.mask for view in views], voxels=VOXELS)
+        reference = markeras.reconstruct(clean, scene.geometry, uncorrected=True, voxels=VOXELS)
+        found.append(biases(hu, reference, truth_of(scene, grid), scene.geometry.radius_mm, grid.voxel_mm))
+        print(f"{region} {seed}: middle, rim and halo {np.round(found[-1]).tolist()} HU", flush=True)
+    names = ("Soft tissue in a truncated torso, middle", "The same, rim", "Bias 1 to 2 mm from a screw")
+    for name, values in zip(names, np.transpose(found), strict=True):
+        yield f"{name}; the worst scan", "within 50 HU", f"{max(values, key=abs):+.0f} HU"
+
+
 def radiographs(folder, most):
     paths = sorted(folder.iterdir())
     for path in paths[:: -(-len(paths) // most)]:
@@ -128,11 +151,10 @@ if __name__ == "__main__":
     parser.add_argument("--model", type=Path)
     parser.add_argument("--pixels", type=int, default=488)
     parser.add_argument("--seeds", type=int, nargs="+", choices=fixed.SEEDS, default=fixed.SEEDS)
+    parser.add_argument("--parts", nargs="+", choices=("masks", "volumes"), default=("masks", "volumes"))
     options = parser.parse_args()
-    rows = [
-        *(scan_rows(options) if options.folders else ()),
-        *(radiograph_rows(options) if options.radiographs else ()),
-    ]
+    parts = [{"masks": scan_rows, "volumes": volume_rows}[part] for part in options.parts if options.folders]
+    rows = [row for part in parts + [radiograph_rows] * bool(options.radiographs) for row in part(options)]
     print("\n| | Target | Measured |\n|---|---|---|")
     for row in rows:
         print("| {} | {} | {} |".format(*row))

@@ -11,8 +11,8 @@ from markeras.carm.check.review import Review, review
 from markeras.carm.detector.collimator import open_pixels
 from markeras.carm.detector.exposure import to_line_integrals
 from markeras.carm.detector.polarity import require_line_integrals
-from markeras.carm.reconstruction.inpainting import reconstruction_grid
-from markeras.carm.reconstruction.volume import WATER_PER_MM, volume_hu
+from markeras.carm.reconstruction.inpainting import WATER_PER_MM, reconstruction_grid
+from markeras.carm.reconstruction.volume import volume_hu
 from markeras.carm.segmentation.inference import Segmenter, lit_pixels, scan_opening
 from markeras.errors import InputError
 from markeras.io.stacks import as_masks
@@ -223,6 +223,7 @@ def reconstruct(
     voxel_mm: float | None = None,
     voxels: int | None = None,
     water_per_mm: float = WATER_PER_MM,
+    kvp: float | None = None,
     trust_polarity: bool = False,
 ) -> np.ndarray:
     """Reconstruct a volume without metal streaks.
@@ -237,13 +238,15 @@ def reconstruct(
         The metal in each view. Without them, the metal is segmented first. Either way they are checked, and what
         the check discards stays in the views.
     uncorrected : bool, optional
-        Give plain FDK, with its streaks.
+        Leave the metal's streaks.
     voxel_mm : float, optional
         The size of a voxel.
     voxels : int, optional
         The number along each side. The cube spans the field of view unless `voxel_mm` is given too.
     water_per_mm : float, optional
         The attenuation that reads 0 HU.
+    kvp : float, optional
+        The tube voltage. With it, the beam hardening of water is corrected.
     trust_polarity : bool, optional
         Accept views that look inverted, which otherwise raise `InputError`.
 
@@ -264,4 +267,4 @@ def reconstruct(
     grid, views = reconstruction_grid(scanner, voxel_mm, voxels), _repaired(stack, trust_polarity)
     given = None if masks is None else as_masks(np.asarray(masks), "masks")
     metal = None if uncorrected else metal_to_remove(views, scanner, given).accepted()
-    return volume_hu(views, scanner, grid, metal, water_per_mm)
+    return volume_hu(views, scanner, grid, metal, water_per_mm, kvp)

@@ -7,6 +7,7 @@ from markeras.carm.check.review import Review
 from markeras.carm.files.output import sole_writer
 from markeras.carm.files.scan_input import ScanInput
 from markeras.carm.files.volume_out import write_volume
+from markeras.carm.reconstruction.hardening import KVP_RANGE
 from markeras.carm.reconstruction.inpainting import reconstruction_grid
 from markeras.carm.reconstruction.volume import volume_hu
 from markeras.errors import InputError
@@ -25,6 +26,7 @@ def reconstruct_scan(
     voxel_mm: float | None,
     voxels: int | None,
     water_per_mm: float,
+    kvp: float | None = None,
 ) -> tuple[VoxelGrid, Review | None]:
     """Without `masks` the metal is segmented first. Also returns the check's review, unless it is `uncorrected`."""
     if out.suffix.lower() in SUFFIXES:
@@ -38,7 +40,10 @@ def reconstruct_scan(
         verdict = None
         if not uncorrected:
             verdict = metal_to_remove(views, geometry, read_masks(masks).values if masks else None, model)
-        hu = volume_hu(views, geometry, grid, verdict.accepted() if verdict else None, water_per_mm)
+        # Line integrals may have been corrected already, so only an option says that they were not.
+        if kvp is None and not scan.exposure.line_integrals and KVP_RANGE[0] <= stack.kvp <= KVP_RANGE[1]:
+            kvp = stack.kvp
+        hu = volume_hu(views, geometry, grid, verdict.accepted() if verdict else None, water_per_mm, kvp)
         # `reduce` knows a corrected volume by these words.
         description = "C-arm FDK" if uncorrected else "C-arm FDK, MAR by markeras"
         write_volume(out, hu, grid.voxel_mm, grid.affine[:3, 3], description)

@@ -16,9 +16,10 @@ from markeras.cli import carm_options as shared
 @shared.exposure_options
 @click.option("--masks", type=shared.EXISTING, help="The metal in each view.  [default: segment it]")
 @shared.model_option
-@click.option("--uncorrected", is_flag=True, help="Plain FDK, to compare with.")
+@click.option("--uncorrected", is_flag=True, help="Leave the metal's streaks, to compare with.")
 @shared.grid_options
 @click.option("--water-per-mm", type=shared.POSITIVE, default=0.02, help="The attenuation that reads 0 HU.")
+@click.option("--kvp", type=shared.POSITIVE, help="The tube voltage, to correct beam hardening.  [default: from DICOM]")
 def reconstruct(projections: Path, out: Path, **options: Any) -> None:
     """Reconstruct C-arm PROJECTIONS without metal streaks.
 

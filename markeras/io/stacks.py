@@ -55,6 +55,7 @@ class Stack:
     position: float = 0  # of a DICOM file in its series
     scale: Scale = field(default_factory=Scale)
     lit: np.ndarray | None = None  # the pixels that the header's shutters leave open
+    kvp: float = 0  # the tube voltage, if the file says
 
 
 def read_stack(path: Path, *, skip: Collection[Path] = ()) -> Stack:
@@ -219,4 +220,5 @@ def _dicom(path: Path) -> Stack:
     values, scale = header.scaled(values)
     spacing = header.numbers("ImagerPixelSpacing", "ImagePlanePixelSpacing", "PixelSpacing")
     detector = Detector.of_pitch(spacing[-1], spacing[0]) if spacing and all(spacing) else None
-    return Stack(values, detector, (header.numbers("InstanceNumber") or [0])[0], scale, header.field(values.shape[-2:]))
+    position, kvp = ((header.numbers(keyword) or [0])[0] for keyword in ("InstanceNumber", "KVP"))
+    return Stack(values, detector, position, scale, header.field(values.shape[-2:]), kvp)

@@ -202,9 +202,14 @@ class ConeGeometry:
         return 2 * float(np.maximum(centre, self.shape[::-1] - centre).max()) * self.isocentre_pixel_mm
 
     @cached_property
+    def rows_cross_axis(self) -> bool:
+        """Whether the detector's rows, rather than its columns, run across the axis."""
+        return bool(np.abs(np.median(self.gradients @ self.axis, axis=0)).argmin() == 0)
+
+    @cached_property
     def radius_mm(self) -> float:
         """The reach of the detector across the axis: the radius of the cylinder that a scan reconstructs."""
-        across = int(np.abs(np.median(self.gradients @ self.axis, axis=0)).argmin())
+        across = 0 if self.rows_cross_axis else 1
         centre = np.median(self.matrices[:, across, 3]) + 0.5
         pixels_per_mm = np.median(np.linalg.norm(self.gradients[:, across], axis=1))
         return float(max(centre, self.shape[1 - across] - centre) / pixels_per_mm)

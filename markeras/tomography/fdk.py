@@ -6,12 +6,13 @@ from functools import partial
 
 import numpy as np
 from keras import ops
-from scipy import fft, ndimage
+from scipy import fft, ndimage, signal
 
 from markeras.backend import Tensor, compiled
 from markeras.errors import InputError
 from markeras.tomography.cone_geometry import ConeGeometry, VoxelGrid
 from markeras.tomography.cone_projectors import backproject
+from markeras.tomography.cone_truncation import Body, fit_body
 from markeras.tomography.fourier import irfft, phasor, rfft
 from markeras.tomography.ramp import ramp_response
 
@@ -19,6 +20,10 @@ LEAST_ARC_DEG = 120
 _FULL_SCAN_GAP = np.deg2rad(20)
 _TAPER = np.deg2rad(20)
 _TURNED = np.deg2rad(2)
+_PARALLEL_PER_MM = 1e-9
+_MOST_BEYOND_MM = 300.0
+# Where the fitted body is thinner than this at the detector's edge, its shape says little, and the row fades out.
+_FADING_MM = 10.0
 
 Views = Callable[[int], np.ndarray]
 
@@ -60,9 +65,13 @@ def fdk(
     grid: VoxelGrid,
     *,
     centre_mm: np.ndarray | tuple[float, float, float] = (0, 0, 0),
+    water_per_mm: float | None = None,
     advance: Callable[[float], object] = lambda views: None,
 ) -> np.ndarray:
-    """Attenuation per mm, on `grid` moved to `centre_mm`. `view_at` gives a view's line integrals by its number."""
+    """Attenuation per mm, on `grid` moved to `centre_mm`. `view_at` gives a view's line integrals by its number.
+
+    With `water_per_mm`, a body that is wider than the detector is continued as water. Otherwise it only fades out.
+    """
     orbit = _Orbit.of(geometry)
     view_at, geometry = _rows_across_axis(view_at, geometry)
     rows, columns = geometry.shape
@@ -76,11 +85,21 @@ def fdk(
 
     moved = geometry.remapped([[1, 0, before], [0, 1, 0], [0, 0, 1]], (rows, columns + abs(excess))).about(centre_mm)
     depths = geometry.matrices[:, 2] @ np.append(centre_mm, 1)
+    displaced = abs(excess) > columns / 10
+    # A displaced detector is made to hold the whole body, and its short side is weighted to nothing.
+    ordinary = not displaced and geometry.sources[:, 3].min() > _PARALLEL_PER_MM
+    body = fit_body(view_at, geometry, water_per_mm) if water_per_mm and ordinary else None
 
     def filtered(view: int) -> Tensor:
-        rays, inwards, weights = _weights(geometry, orbit, view, displaced=abs(excess) > columns / 10)
-        inputs = (view_at(view), rays, inwards, weights / depths[view] ** 2)
-        return _filter(_weigh(*(np.asarray(x, np.float32) for x in inputs)), response, before=before, after=after)
+        image = view_at(view)
+        rays, inwards, weights = _weights(geometry, orbit, view, np.arange(columns), displaced=displaced)
+        inputs = (image, rays, inwards, weights / depths[view] ** 2)
+        result = _filter(_weigh(*(np.asarray(x, np.float32) for x in inputs)), response, before=before, after=after)
+        if body is None:
+            return result
+        edges = np.stack([image[:, :2].mean(axis=1), image[:, -2:].mean(axis=1)], axis=1)
+        tails = _filtered_tails(body, geometry, orbit, view, np.arange(-before, columns + after)) / depths[view] ** 2
+        return result + edges.astype(np.float32) @ tails.astype(np.float32)
 
     return backproject(filtered, moved, grid, power=2, advance=advance)
 
@@ -105,17 +124,41 @@ def _rows_across_axis(view_at: Views, geometry: ConeGeometry) -> tuple[Views, Co
     return lambda view: ndimage.affine_transform(view_at(view), back, order=1, mode="nearest"), geometry.remapped(turn)
 
 
-def _weights(geometry: ConeGeometry, orbit: _Orbit, view: int, *, displaced: bool) -> tuple[np.ndarray, ...]:
+def _filtered_tails(body: Body, geometry: ConeGeometry, orbit: _Orbit, view: int, wanted: np.ndarray) -> np.ndarray:
+    """(2, wanted): what the body beyond each edge adds to the filtered columns, for a line integral of 1 at that edge.
+
+    The filter is linear, so one row serves all rows, and their transforms need be no longer for it.
+    """
+    count = geometry.shape[1]
+    steps = np.arange(int(_MOST_BEYOND_MM / geometry.isocentre_pixel_mm))
+    fading = _rise(1 - steps / (count // 4))
+    tails = []
+    for columns in (-steps, count - 1 + steps):
+        rays, inwards, weights = _weights(geometry, orbit, view, columns, displaced=False)
+        row = rays @ np.stack(np.broadcast_arrays(columns, geometry.matrices[view, 1, 3], 1.0))
+        weights *= inwards @ row / np.linalg.norm(row, axis=0)
+        thickness = body.thickness_mm(geometry.matrices[view], columns) + _FADING_MM * fading
+        # `_filter` has faded the row out already.
+        missing = weights * thickness / thickness[0] - weights[0] * fading
+        lags = np.arange(wanted[0] - columns.max(), wanted[-1] - columns.min() + 1)
+        # This far from its middle, the ramp's kernel is smooth.
+        kernel = -0.5 / np.square(np.pi * np.maximum(np.abs(lags), 1))
+        tails.append(signal.fftconvolve(kernel, missing[np.argsort(columns)], "valid"))
+    return np.array(tails)
+
+
+def _weights(
+    geometry: ConeGeometry, orbit: _Orbit, view: int, columns: np.ndarray, *, displaced: bool
+) -> tuple[np.ndarray, ...]:
     """The matrix from a pixel to its ray, the direction from the source to the axis, and each column's weight."""
     matrix, source, axis = geometry.matrices[view], geometry.sources[view], geometry.axis
     across, down, depth = matrix[:, :3]
     rays = np.stack([np.cross(down, depth), np.cross(depth, across), np.cross(across, down)], axis=1)
     inwards = source[:3] @ axis * axis - source[:3]
     rays /= inwards @ rays @ matrix[:, 3]
-    columns = np.arange(geometry.shape[1])
     row = np.stack([columns, np.full(len(columns), matrix[1, 3]), np.ones(len(columns))], axis=1) @ rays.T
     fan = np.arctan2(row @ np.cross(axis, inwards), row @ inwards)
-    parallel = source[3] < 1e-9
+    parallel = source[3] < _PARALLEL_PER_MM
 
     # A line is measured from both of its ends, where the orbit and the detector reach them, and they share its weight.
     own = orbit.presence(np.full(len(columns), orbit.angles[view]))

@@ -14,6 +14,7 @@ from markeras.tomography.cone_geometry import ConeGeometry, VoxelGrid
 from markeras.tomography.cone_projectors import Projector
 from markeras.tomography.fdk import fdk
 
+WATER_PER_MM = 0.02
 MAX_VOXELS = 1024
 _PAPER_VOXELS = 512
 # The blur of the focal spot and the detector carries metal this far beyond its mask, and at least one pixel.
@@ -57,7 +58,13 @@ def inpaint(view: np.ndarray, mask: np.ndarray) -> np.ndarray:
     return filled
 
 
-def reconstruct(views: np.ndarray, geometry: ConeGeometry, grid: VoxelGrid, metal: Checked | None) -> np.ndarray:
+def reconstruct(
+    views: np.ndarray,
+    geometry: ConeGeometry,
+    grid: VoxelGrid,
+    metal: Checked | None,
+    water_per_mm: float = WATER_PER_MM,
+) -> np.ndarray:
     """(z, y, x) attenuation per mm, from line integrals. Without `metal` it is plain FDK.
 
     Only checked masks are taken: they are the shadow of their 3D metal, so all that is inpainted has a place to go.
@@ -71,34 +78,45 @@ def reconstruct(views: np.ndarray, geometry: ConeGeometry, grid: VoxelGrid, meta
         disable=None,
     ) as bar:
         if metal is None or not corrected:
-            return fdk(views.__getitem__, geometry, grid, advance=bar.update)
-        return _without_streaks(views, geometry, grid, metal, bar.update)
+            return fdk(views.__getitem__, geometry, grid, water_per_mm=water_per_mm, advance=bar.update)
+        return _without_streaks(views, geometry, grid, metal, water_per_mm, bar.update)
 
 
 def _without_streaks(
-    views: np.ndarray, geometry: ConeGeometry, grid: VoxelGrid, metal: Checked, advance: Callable[[float], object]
+    views: np.ndarray,
+    geometry: ConeGeometry,
+    grid: VoxelGrid,
+    metal: Checked,
+    water_per_mm: float,
+    advance: Callable[[float], object],
 ) -> np.ndarray:
     size = 2 * max(round(_HALO_MM / geometry.isocentre_pixel_mm), 1) + 1
     covered = np.stack([dilate(mask, size).numpy() for mask in metal.masks])
-    fills = _bone_guided_fills(views, covered, geometry, advance)
+    fills = _bone_guided_fills(views, covered, geometry, water_per_mm, advance)
 
     def filled(view: int) -> np.ndarray:
         image = views[view].copy()
         image[covered[view]] = fills[view]
         return image
 
-    volume = fdk(filled, geometry, grid, advance=advance)
+    volume = fdk(filled, geometry, grid, water_per_mm=water_per_mm, advance=advance)
     put_back(volume, grid, lambda view: views[view] - filled(view), metal, advance)
     return volume
 
 
 def _bone_guided_fills(
-    views: np.ndarray, covered: np.ndarray, geometry: ConeGeometry, advance: Callable[[float], object]
+    views: np.ndarray,
+    covered: np.ndarray,
+    geometry: ConeGeometry,
+    water_per_mm: float,
+    advance: Callable[[float], object],
 ) -> list[np.ndarray]:
     """Each view's values under its mask. Interpolation would erase bone's edges: a first volume supplies them."""
     count = min(_PRIOR_VOXELS, max(geometry.shape))
     grid = VoxelGrid((count, count, count), geometry.field_mm / count)
-    first = fdk(lambda view: inpaint(views[view], covered[view]), geometry, grid, advance=advance)
+    first = fdk(
+        lambda view: inpaint(views[view], covered[view]), geometry, grid, water_per_mm=water_per_mm, advance=advance
+    )
     first *= np.stack(list(geometry.field_slices(grid)))
     body = first[first > _LEAST_TISSUE_PER_MM]
     tissue = np.median(body) if len(body) else _LEAST_TISSUE_PER_MM

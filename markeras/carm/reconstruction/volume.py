@@ -6,21 +6,32 @@ import numpy as np
 
 from markeras.carm.check.consistency import Checked
 from markeras.carm.detector.collimator import extend
+from markeras.carm.reconstruction.cupping import level_tissue
+from markeras.carm.reconstruction.hardening import undo_hardening
 from markeras.carm.reconstruction.inpainting import reconstruct
 from markeras.carm.segmentation.inference import lit_pixels
 from markeras.constants import AIR_HU
 from markeras.errors import InputError
 from markeras.tomography.cone_geometry import ConeGeometry, VoxelGrid
-
-WATER_PER_MM = 0.02
+from markeras.tomography.cone_truncation import is_truncated
 
 
 def volume_hu(
-    views: np.ndarray, geometry: ConeGeometry, grid: VoxelGrid, metal: Checked | None, water_per_mm: float
+    views: np.ndarray,
+    geometry: ConeGeometry,
+    grid: VoxelGrid,
+    metal: Checked | None,
+    water_per_mm: float,
+    kvp: float | None = None,
 ) -> np.ndarray:
-    """(z, y, x) of int16. Without `metal` it is plain FDK. `views` are overwritten where the collimator hides them."""
+    """(z, y, x) of int16. Without `metal` it is plain FDK. With `kvp`, water's beam hardening is undone.
+
+    `views` are overwritten.
+    """
     if not water_per_mm > 0:
         raise InputError(f"water_per_mm: expected a positive number, got {water_per_mm}")
+    if kvp is not None:
+        undo_hardening(views, kvp, water_per_mm)
     # Behind the collimator the body goes on unseen, as it does beyond the detector's edge.
     lit = lit_pixels(views)
     if not lit.all():
@@ -28,7 +39,9 @@ def volume_hu(
         for view in views:
             view[:] = view.take(pixels)
         metal = metal and replace(metal, masks=np.stack([mask.take(pixels) for mask in metal.masks]))
-    attenuation = reconstruct(views, geometry, grid, metal)
+    attenuation = reconstruct(views, geometry, grid, metal, water_per_mm)
+    if is_truncated(views.__getitem__, geometry, water_per_mm):
+        level_tissue(attenuation, grid, geometry, water_per_mm)
 
     hu = np.empty(grid.shape, np.int16)
     for index, inside in enumerate(geometry.field_slices(grid)):
