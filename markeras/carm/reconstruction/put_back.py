@@ -13,10 +13,10 @@ from markeras.tomography.fdk import Views, fdk
 # The checked masks may reach this far beyond the shadow of the 3D metal, and blur carries the metal further.
 _REACH_MM = 1.5
 # Beside metal, what is fainter than this share of it is its blur and its streaks, and would be a bright halo.
-_HALO_SHARE = 0.3
-_HALO_MM = 2.0
-# No halo is as dense as this, which is half of what titanium adds to tissue.
-_SURELY_METAL_PER_MM = 0.06
+_HALO_SHARE = 0.4
+_HALO_MM = 3.0
+# What adds as much as dense bone would is put back wherever it is: it may be the faint edge of metal that moved.
+_SURELY_METAL_PER_MM = 0.04
 
 
 def put_back(
