@@ -72,7 +72,11 @@ class Node:
             try:
                 yield port
             finally:
-                entity.shutdown()
+                server.shutdown()
+                # `entity.shutdown` would also abort a call that has just been rejected, which the protocol forbids.
+                for association in entity.active_associations:
+                    if association.is_established:
+                        association.abort()
 
     def warm_up(self) -> None:
         """Load the weights now: the first series then waits for nothing, and they are the ones that were pinned."""

@@ -227,7 +227,9 @@ def test_memory_does_not_grow_with_the_pixels_of_a_series(tmp_path):
         finally:
             tracemalloc.stop()
 
-    assert peak_bytes(200) < 1.5 * peak_bytes(20)
+    peak_bytes(2)  # the first run also imports
+    short, long = peak_bytes(80), peak_bytes(320)
+    assert (long - short) / (320 - 80) < 192 * 192 * 2 / 5
 
 
 def test_a_copy_with_simulated_metal_is_not_marked_as_corrected(tmp_path):
