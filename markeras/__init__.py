@@ -21,6 +21,7 @@ __all__ = [
     "reconstruct",
     "reduce",
     "reduce_folder",
+    "reduce_with_findings",
     "reduce_with_mask",
     "score_segmentation",
     "score_slices",
@@ -33,7 +34,7 @@ __all__ = [
 if TYPE_CHECKING:
     from markeras.carm.api import consistency_check, line_integrals, reconstruct, segment
     from markeras.carm.samples import limb_phantom
-    from markeras.ct.api import reduce, reduce_with_mask
+    from markeras.ct.api import reduce, reduce_with_findings, reduce_with_mask
     from markeras.ct.commissioning.api import evaluate_series
     from markeras.ct.samples import pelvis_phantom, side_by_side
     from markeras.ct.series_api import read_series, reduce_folder, write_series
@@ -47,7 +48,7 @@ else:
     # Public names load on first use, so that `markeras --help` imports neither NumPy nor Keras.
     _HOMES = {
         "errors": ("InputError",),
-        "ct.api": ("reduce", "reduce_with_mask"),
+        "ct.api": ("reduce", "reduce_with_findings", "reduce_with_mask"),
         "ct.series_api": ("read_series", "reduce_folder", "write_series"),
         "ct.commissioning.api": ("evaluate_series",),
         "ct.samples": ("pelvis_phantom", "side_by_side"),

@@ -63,7 +63,7 @@ class FakeCorrector(Corrector):
 
     def finish(self, one):
         self.calls.append(one)
-        return Corrected(np.where(one.guess, one.read(), one.read() + np.float32(self.shift_hu)), one.guess)
+        return Corrected(np.where(one.guess, one.read(), one.read() + np.float32(self.shift_hu)), one.guess > 0)
 
 
 def corrected(hu):

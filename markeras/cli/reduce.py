@@ -53,7 +53,19 @@ def ignore_header_faults() -> None:
     is_flag=True,
     help="Also save each series' metal mask, and its expected error if the model gives one, in OUT/markeras-evidence.",
 )
-def reduce(source: Path, out: Path, method: str, model: Path | None, allow_corrected: bool, save_mask: bool) -> None:
+@click.option(
+    "--metal",
+    metavar="FILE|NAME",
+    multiple=True,
+    help="A mask file, or a contour in IN, to treat as metal however faint it is. May be repeated.",
+)
+@click.option(
+    "--protect",
+    metavar="FILE|NAME",
+    multiple=True,
+    help="A mask file, or a contour in IN, whose values must not change. May be repeated.",
+)
+def reduce(source: Path, out: Path, **options: Any) -> None:
     """Correct every CT series in IN, a folder tree or a DICOM, NIfTI, NRRD or MetaImage file.
 
     OUT gets a new series for each, and a report. Running again finishes an interrupted job.
@@ -78,9 +90,7 @@ def reduce(source: Path, out: Path, method: str, model: Path | None, allow_corre
             click.echo(printable(f"{event.path}: slices are missing {', '.join(gaps[:_GAPS_SHOWN])}{more}"), err=True)
 
     ignore_header_faults()
-    result = reduce_folder(
-        source, out, method=method, model=model, allow_corrected=allow_corrected, save_mask=save_mask, notify=say
-    )
+    result = reduce_folder(source, out, notify=say, **options)
     if result.not_ct:
         click.echo(f"Other files passed over: {len(result.not_ct)}, listed in the report")
     click.echo(printable(f"Report: {result.report}"))

@@ -1,6 +1,7 @@
 """The image job on arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +9,23 @@ from numpy.typing import ArrayLike
 from tqdm import tqdm
 
 from markeras.ct.correction.corrector import Correction, Corrector
-from markeras.ct.files.slices import check_grid
-from markeras.ct.streaming import FAR_APART_MM, corrected_arrays
+from markeras.ct.files.slices import ArraySlice, check_grid
+from markeras.ct.streaming import FAR_APART_MM, UNMARKED, Marks, Outcome, corrected_slices
+from markeras.ct.structures.found import uncertain_region
+from markeras.ct.structures.implants import Implant, ImplantFinder
 from markeras.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """`reduce_with_findings` describes each field."""
+
+    hu: np.ndarray = field(repr=False)
+    metal: np.ndarray = field(repr=False)
+    share: np.ndarray | None = field(repr=False)
+    error_hu: np.ndarray | None = field(repr=False)
+    uncertain: np.ndarray | None = field(repr=False)
+    implants: list[Implant]
 
 
 def reduce(
@@ -96,6 +111,72 @@ def reduce_with_mask(
     >>> bool(metal.any()), np.array_equal(corrected[metal], scan.artifact[metal])
     (True, True)
     """
+    given, slices = _as_slices(hu, pixel_mm, slice_mm, positions_mm)
+    stack, found = given.reshape(-1, *given.shape[-2:]), np.zeros((len(slices), *given.shape[-2:]), bool)
+    for outcome in _corrected(slices, Corrector(method, model), UNMARKED):
+        stack[outcome.index], found[outcome.index] = outcome.after.values, outcome.metal
+    return Correction(given, found.reshape(given.shape))
+
+
+def reduce_with_findings(
+    hu: ArrayLike,
+    pixel_mm: float | Sequence[float],
+    *,
+    slice_mm: float | None = None,
+    positions_mm: ArrayLike | None = None,
+    method: str = "unet",
+    model: Path | str | None = None,
+    metal: ArrayLike | None = None,
+    protect: ArrayLike | None = None,
+) -> Findings:
+    """Remove the metal artifacts as `reduce` does, and also return the implants and where the result is uncertain.
+
+    Parameters
+    ----------
+    hu, pixel_mm, slice_mm, positions_mm, method, model
+        As for `reduce`.
+    metal : array_like, optional
+        A mask of the shape of `hu`. It is treated as metal, however faint it is.
+    protect : array_like, optional
+        A mask of the shape of `hu`. It keeps its values.
+
+    Returns
+    -------
+    Findings
+        The corrected `hu`, the mask `metal`, each pixel's `share` of metal, its expected absolute error `error_hu`, and
+        the mask `uncertain` of what may be wrong by over 150 HU, all of the input's shape. The last three are None
+        unless the model is a U-Net for series. `implants` lists each separate object with its `name`, `volume_mm3`,
+        `length_mm`, `peak_hu`, whether it is `clipped` or `possible_contrast`, and its `centre_mm`, which runs along
+        the columns and the rows from the first pixel, and then gives the position among the slices.
+
+    Examples
+    --------
+    >>> hu, pixel_mm = markeras.pelvis_phantom(64)
+    >>> scan = markeras.add_metal(hu, pixel_mm, "hip")
+    >>> found = markeras.reduce_with_findings(scan.artifact, pixel_mm)
+    >>> found.implants[0].name, found.implants[0].peak_hu
+    ('Metal_1', 3071.0)
+    """
+    given, slices = _as_slices(hu, pixel_mm, slice_mm, positions_mm)
+    corrector, finder = Corrector(method, model), ImplantFinder(slices)
+    marks = Marks(_pages("metal", metal, given.shape), _pages("protect", protect, given.shape))
+    stack = given.reshape(-1, *given.shape[-2:])
+    found, (share, error_hu) = np.zeros(stack.shape, bool), np.zeros((2, *stack.shape), np.float32)
+    for outcome in _corrected(slices, corrector, marks):
+        found[outcome.index] = outcome.metal
+        finder.add(outcome.index, stack[outcome.index], found[outcome.index])
+        stack[outcome.index] = outcome.after.values
+        if corrector.sees_series:
+            share[outcome.index], error_hu[outcome.index] = outcome.share, outcome.error_hu
+    further = (share, error_hu, uncertain_region(error_hu, found))
+    shaped = [image.reshape(given.shape) if corrector.sees_series else None for image in further]
+    return Findings(given, found.reshape(given.shape), shaped[0], shaped[1], shaped[2], finder.implants())
+
+
+def _as_slices(
+    hu: ArrayLike, pixel_mm: float | Sequence[float], slice_mm: float | None, positions_mm: ArrayLike | None
+) -> tuple[np.ndarray, list[ArraySlice]]:
+    """A copy of `hu`, and its slices."""
     given, spacing_mm = checked_slices(hu, pixel_mm, slice_mm)
     stack = given.reshape(-1, *given.shape[-2:])
     if positions_mm is None:
@@ -103,12 +184,22 @@ def reduce_with_mask(
     positions = np.asarray(positions_mm, float)
     if positions.shape != (len(stack),) or not (np.isfinite(positions).all() and (np.diff(positions) > 0).all()):
         raise InputError(f"positions_mm must hold one rising position for each of the {len(stack)} slices")
-    found = np.zeros(stack.shape, bool)
-    outcomes = corrected_arrays(stack, spacing_mm, positions, Corrector(method, model))
-    for outcome in tqdm(outcomes, "Correcting", len(stack), unit="slice", leave=False, delay=2, disable=None):
-        if outcome.metal is not None:
-            stack[outcome.index], found[outcome.index] = outcome.after.values, outcome.metal
-    return Correction(stack.reshape(given.shape), found.reshape(given.shape))
+    return given, [ArraySlice.of(one, spacing_mm, mm) for one, mm in zip(stack, positions.tolist(), strict=True)]
+
+
+def _corrected(slices: list[ArraySlice], corrector: Corrector, marks: Marks) -> Iterator[Outcome]:
+    """Those that needed it, with a progress bar."""
+    outcomes = corrected_slices(slices, corrector, marks)
+    shown = tqdm(outcomes, "Correcting", len(slices), unit="slice", leave=False, delay=2, disable=None)
+    return (outcome for outcome in shown if outcome.metal is not None)
+
+
+def _pages(name: str, mask: ArrayLike | None, shape: tuple[int, ...]) -> Callable[[int], np.ndarray | None]:
+    if mask is None:
+        return lambda index: None
+    if np.shape(mask) != shape:
+        raise InputError(f"{name} must be a mask of the shape of hu, {shape}; got {np.shape(mask)}")
+    return (np.asarray(mask) >= 0.5).reshape(-1, *shape[-2:]).__getitem__
 
 
 def checked_slices(

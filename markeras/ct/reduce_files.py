@@ -16,6 +16,7 @@ from markeras import __version__
 from markeras.ct.correction.corrector import Corrector
 from markeras.ct.files.dicom_labels import CORRECTED_BY_MARKERAS
 from markeras.ct.files.series import Series, Survey, find_series, gaps
+from markeras.ct.marks import Marked
 from markeras.ct.output.derived import DerivedVolume, derived_series
 from markeras.ct.output.dicom_derived import Derivation, DerivedDicom
 from markeras.ct.output.metal_mask import write_on_grid
@@ -23,7 +24,9 @@ from markeras.ct.output.naming import OUTPUT_NAME, output_name
 from markeras.ct.report import evidence, overview
 from markeras.ct.report.identity import series_fields, slice_fields
 from markeras.ct.report.recording import Recorder
-from markeras.ct.streaming import corrected_slices
+from markeras.ct.streaming import Marks, corrected_slices
+from markeras.ct.structures.found import Structure
+from markeras.ct.structures.new_set import write_new_set
 from markeras.ct.structures.relinking import StructureSet, write_relinked
 from markeras.errors import InputError, blaming
 from markeras.io.atomic import PARTIAL_PREFIX, claimed, whole_folder
@@ -53,19 +56,22 @@ def reduce_files(
     *,
     allow_corrected: bool = False,
     save_mask: bool = False,
+    marked: Marked = Marked(),  # noqa: B008
     progress: bool = False,
     notify: Callable[[Written | str], None] = lambda event: None,
 ) -> Reduction:
     """Correct each series under `source` that `out` does not hold yet. `notify` hears of each result and refusal."""
-    home = out.resolve()
+    home, masks = out.resolve(), [path.resolve() for path in marked.files()]
 
-    def is_ours(folder: Path, name: str) -> bool:
+    def is_no_input(folder: Path, name: str) -> bool:
         named = name in (EVIDENCE, overview.HTML, overview.JSON) or OUTPUT_NAME.fullmatch(name)
-        return bool(named) and folder.resolve() == home
+        return bool(named and folder.resolve() == home) or bool(masks and (folder / name).resolve() in masks)
 
-    survey = find_series(source, skip=is_ours, progress=progress)
+    survey = find_series(source, skip=is_no_input, progress=progress)
     if not (survey.series or survey.refused):
         raise InputError(survey.why_empty(source))
+    if masks and (count := len({series.slices[0].patient_id for series in survey.series})) > 1:
+        raise InputError(f"{source}: holds {count} patients, but a mask file is for one; give only that patient")
     result = Reduction(out / overview.HTML, [], survey.refused, survey.not_ct)
     structure_sets = _structure_sets(survey)
     for line in result.refused:
@@ -78,7 +84,7 @@ def reduce_files(
                     raise InputError(
                         f"{series.path}: already corrected by {series.corrected_by}; --allow-corrected overrides this"
                     )
-                written = _reduce_once(series, structure_sets[series.slices[0]], out, corrector, progress)
+                written = _reduce_once(series, structure_sets[series.slices[0]], out, corrector, marked, progress)
                 if save_mask:
                     _save_mask(series, written)
                 result.written.append(written)
@@ -137,20 +143,22 @@ def _finished(out: Path) -> dict[Path, dict[str, Any]]:
 
 
 def _reduce_once(
-    series: Series, structure_sets: list[Path], out: Path, corrector: Corrector, progress: bool
+    series: Series, structure_sets: list[Path], out: Path, corrector: Corrector, marked: Marked, progress: bool
 ) -> Written:
-    name = output_name(series, structure_sets, corrector)
+    name = output_name(series, structure_sets, corrector, marked)
     path, folder = out / name, out / EVIDENCE / name
     if path.exists():
         record = evidence.read_record(folder)
         if record is None or (path.is_dir() and len(list(path.glob("CT*.dcm"))) != len(series.slices)):
             raise InputError(f"{path}: files of this earlier result are missing; remove it and run again")
         return Written(path, record | {"gaps": gaps(series)}, earlier=True)
+    marks = marked.on(series, structure_sets)
     shutil.rmtree(folder, ignore_errors=True)
     weights = f", weights SHA-256 {corrector.weights_sha256}" if corrector.weights_sha256 else ""
+    overruled = ", with regions marked by the user" if marked else ""
     derivation = Derivation(
         prefix="MAR",
-        description=f"{CORRECTED_BY_MARKERAS} {__version__}, method {corrector.method}{weights}",
+        description=f"{CORRECTED_BY_MARKERAS} {__version__}, method {corrector.method}{weights}{overruled}",
         code=f"MAR-{corrector.method.upper()}",
         meaning=f"{corrector.method} {(corrector.weights_sha256 or '')[:48]}".strip(),
         reduces_metal=True,
@@ -158,28 +166,39 @@ def _reduce_once(
     # The evidence lands first, so that a series never lacks it.
     with derived_series(series, path, derivation) as writer, whole_folder(folder) as partial:
         with evidence.Pictures(partial) as pictures:
-            found = _correct(series, corrector, writer.write, pictures, progress)
-        names = [f"RS{number + 1}.dcm" for number in range(len(structure_sets))]
-        uids: dict[str, Any] = {"source_series_uid": None, "series_uid": None}
+            found = _correct(series, corrector, marks, writer.write, pictures, progress)
+            structures = pictures.structures()
+        record = _record(series, corrector, found, _output_numbers(series, writer))
+        record |= {"output": name, "marked_as_metal": list(marked.metal), "protected": list(marked.protect)}
+        record |= {"source_series_uid": None, "series_uid": None, "structure_sets": []}
         if isinstance(writer, DerivedDicom):
-            uids = {"source_series_uid": writer.sources[0].series_uid, "series_uid": writer.series_uid}
-            for structures, file in zip(structure_sets, names, strict=True):
-                write_relinked(structures, writer, writer.folder / file)
-        record = (
-            _record(series, corrector, found, _output_numbers(series, writer))
-            | uids
-            | {"output": name, "structure_sets": names}
-        )
+            record |= {"source_series_uid": writer.sources[0].series_uid, "series_uid": writer.series_uid}
+            record["structure_sets"] = _write_sets(structure_sets, structures, writer)
         evidence.write_record(partial, record)
     return Written(path, record, earlier=False)
 
 
+def _write_sets(sources: list[Path], structures: list[Structure], writer: DerivedDicom) -> list[str]:
+    """Each of the series' own sets gets the structures. If it has none, they get a new one."""
+    names = [f"RS{number + 1}.dcm" for number in range(len(sources) or bool(structures))]
+    for source, name in zip(sources, names, strict=False):
+        write_relinked(source, writer, writer.folder / name, structures)
+    if names and not sources:
+        write_new_set(structures, writer, writer.folder / names[0])
+    return names
+
+
 def _correct(
-    series: Series, corrector: Corrector, write: Callable[..., None], pictures: evidence.Pictures, progress: bool
+    series: Series,
+    corrector: Corrector,
+    marks: Marks,
+    write: Callable[..., None],
+    pictures: evidence.Pictures,
+    progress: bool,
 ) -> evidence.Record:
     """Write every slice and its picture, and return what was found and changed."""
-    recorder = Recorder(series.slices, pictures)
-    with closing(corrected_slices(series.slices, corrector)) as outcomes:
+    recorder = Recorder(series.slices, pictures, with_structures=not series.is_volume)
+    with closing(corrected_slices(series.slices, corrector, marks)) as outcomes:
         options: dict[str, Any] = {"unit": "slice", "leave": False, "delay": 0.5, "disable": None if progress else True}
         for outcome in tqdm(outcomes, "Correcting", len(series.slices), **options):
             write(outcome.index, outcome.after)

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from markeras.ct.api import checked_slices
 from markeras.ct.correction.corrector import Corrector
 from markeras.ct.files.series import only_series
+from markeras.ct.marks import Marked
 from markeras.ct.reduce_files import Reduction, Written, reduce_files
 from markeras.errors import InputError
 from markeras.io.dicom_new import write_new_series
@@ -131,6 +132,8 @@ def reduce_folder(
     model: Path | str | None = None,
     allow_corrected: bool = False,
     save_mask: bool = False,
+    metal: Path | str | Sequence[Path | str] = (),
+    protect: Path | str | Sequence[Path | str] = (),
     notify: Callable[[Written | str], None] = lambda event: None,
 ) -> Reduction:
     """Correct every CT series in a folder, and write new series and a report, as `markeras reduce` does.
@@ -152,6 +155,10 @@ def reduce_folder(
         Also take series that markeras or the scanner's own MAR has already corrected.
     save_mask : bool, optional
         Also save each series' metal mask, and its expected error if the model gives one, under `markeras-evidence`.
+    metal : str or Path, or a list of them, optional
+        What to treat as metal, however faint it is. Each is a mask file, or the name of a contour in `source`.
+    protect : str or Path, or a list of them, optional
+        What must keep its values, given in the same way.
     notify : callable, optional
         Called with each entry of `written` and of `refused` as soon as it is known.
 
@@ -175,6 +182,7 @@ def reduce_folder(
         Corrector(method, model),
         allow_corrected=allow_corrected,
         save_mask=save_mask,
+        marked=Marked(*(tuple(map(str, [one] if isinstance(one, str | Path) else one)) for one in (metal, protect))),
         progress=True,
         notify=notify,
     )

@@ -1,7 +1,7 @@
 """Correct a series of any length in constant memory, reading and writing while the corrector works."""
 
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
@@ -36,11 +36,25 @@ class Outcome:
     error_hu: np.ndarray | None = None
 
 
-def corrected_slices(slices: Sequence[CtSlice], corrector: Corrector) -> Generator[Outcome, None, None]:
+@dataclass(frozen=True)
+class Marks:
+    """For the index of a slice, the pixels that the user says are metal, and those that must keep their values."""
+
+    metal: Callable[[int], np.ndarray | None] = lambda index: None
+    protected: Callable[[int], np.ndarray | None] = lambda index: None
+
+
+UNMARKED = Marks()
+
+
+def corrected_slices(
+    slices: Sequence[CtSlice], corrector: Corrector, marks: Marks = UNMARKED
+) -> Generator[Outcome, None, None]:
     """Every slice of a series, in order. Padding, and slices with nothing to correct, come back unchanged."""
-    with closing(_ahead((_screen(one, corrector.covered_sides) for one in slices), _AHEAD)) as read:
-        outcomes = (_outcome(index, slices[index], *pair) for index, pair in enumerate(corrector.correct(read)))
-        yield from _ahead(outcomes, _AHEAD)
+    screened = (_screen(one, corrector.covered_sides, marks.metal(index)) for index, one in enumerate(slices))
+    with closing(_ahead(screened, _AHEAD)) as read:
+        done = enumerate(corrector.correct(read))
+        yield from _ahead((_outcome(index, slices[index], *pair, marks) for index, pair in done), _AHEAD)
 
 
 def corrected_arrays(
@@ -50,7 +64,7 @@ def corrected_arrays(
     return corrected_slices(slices, corrector)
 
 
-def _screen(where: CtSlice, covered_sides: int) -> Work:
+def _screen(where: CtSlice, covered_sides: int, marked: np.ndarray | None) -> Work:
     image = where.load()
     pixels = cache(image.pixels)
 
@@ -58,20 +72,28 @@ def _screen(where: CtSlice, covered_sides: int) -> Work:
         return pixels().padding_as_air()
 
     guess = screen.metal_mask(read(), where.pixel_mm, covered_sides) if image.peak_hu() >= METAL_HU else None
+    if marked is not None and marked.any():
+        guess = screen.with_marked(read(), marked)
     guess = guess if guess is not None and guess.any() else None
     position_mm = where.position_mm + where.phase * FAR_APART_MM
     return Work(position_mm, sum(where.pixel_mm) / 2, read, guess, source=(image, pixels))
 
 
-def _outcome(index: int, where: CtSlice, one: Work, corrected: Corrected | None) -> Outcome:
+def _outcome(index: int, where: CtSlice, one: Work, corrected: Corrected | None, marks: Marks) -> Outcome:
     image, pixels = one.source
     if corrected is None:
         return Outcome(index, image, image)
+    kept, error_hu = pixels().padding, corrected.error_hu
+    if (protected := marks.protected(index)) is not None:
+        kept = kept | protected
+        if error_hu is not None:
+            # The streaks stay there, so the values are wrong by those as well.
+            error_hu = error_hu + protected * np.abs(corrected.hu - one.read())
     try:
-        after = image.with_hu(np.where(pixels().padding, pixels().hu, corrected.hu))
+        after = image.with_hu(np.where(kept, pixels().hu, corrected.hu))
     except InputError as error:
         raise InputError(f"{where.path}: {error}") from error
-    return Outcome(index, image, after, *corrected[1:])
+    return Outcome(index, image, after, corrected.metal, corrected.share, error_hu)
 
 
 def _ahead(items: Iterator[_Item], depth: int) -> Generator[_Item, None, None]:

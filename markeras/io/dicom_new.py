@@ -14,8 +14,8 @@ from markeras import __version__
 from markeras.errors import InputError
 from markeras.io.atomic import whole_folder
 
-# Type 2 in the CT image's modules: present, even if empty.
-ALWAYS_PRESENT = (
+# Type 2 in the CT image's modules: present, even if empty. Other objects of its study have the first of them too.
+OF_THE_STUDY = (
     "PatientName",
     "PatientID",
     "PatientBirthDate",
@@ -26,11 +26,8 @@ ALWAYS_PRESENT = (
     "StudyID",
     "AccessionNumber",
     "PositionReferenceIndicator",
-    "Manufacturer",
-    "SliceThickness",
-    "KVP",
-    "AcquisitionNumber",
 )
+ALWAYS_PRESENT = (*OF_THE_STUDY, "Manufacturer", "SliceThickness", "KVP", "AcquisitionNumber")
 
 
 def write_new_series(

@@ -133,7 +133,8 @@ class Node:
                 )
 
     def _forward(self, job: Job, arrivals: int) -> None:
-        paths = sorted(job.corrected.glob("*/[!.]*.dcm"))
+        # The images go first, so that a structure set that the destination refuses holds none of them back.
+        paths = sorted(job.corrected.glob("*/[!.]*.dcm"), key=lambda path: (path.name.startswith("RS"), path))
         if not paths:
             raise FileNotFoundError("its corrected images are gone")
         journal, destination = job.folder / "sent.txt", self.settings.destination

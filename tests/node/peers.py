@@ -26,6 +26,7 @@ class PlanningSystem:
 
     def __init__(self):
         self.received, self.room, self.port, self.status = [], 1000, 0, 0
+        self.made_sets = []  # for series that came without one; they are not among `received`
         self.entity = AE("TPS")
         self.take(IMPLICIT)
 
@@ -42,9 +43,13 @@ class PlanningSystem:
         self.port = self.entity.start_server((LOOPBACK, self.port), False, evt_handlers=handlers).server_address[1]
 
     def store(self, event):
+        dataset = pydicom.dcmread(BytesIO(event.encoded_dataset()))
+        if dataset.get("StructureSetLabel") == "MAR":
+            self.made_sets.append(dataset)
+            return 0
         if len(self.received) >= self.room:
             return 0xA700
-        self.received.append(pydicom.dcmread(BytesIO(event.encoded_dataset())))
+        self.received.append(dataset)
         return self.status
 
     def images(self):

@@ -12,6 +12,7 @@ from node.peers import (
     PITCH,
     PITCH_AS_TEXT,
     as_philips,
+    assert_linked,
     long_set,
     save_as,
     send,
@@ -103,3 +104,24 @@ def test_a_warning_is_logged_and_noted_even_from_an_attempt_that_failed(tmp_path
     assert (state["stage"], len(tps.received)) == ("forwarded", 4)
     (note,) = state["notes"]
     assert f"3 of its files with warning {meaning}" in note
+
+
+def test_the_metals_contours_follow_the_images_and_join_a_late_set(tmp_path, node, tps):
+    paths = write_series(tmp_path / "in")
+    send(node, paths)
+    settle(node)
+    send(node, [write_structure_set(tmp_path / "rs", paths)])
+    settle(node)
+    names = [[roi.ROIName for roi in one.StructureSetROISequence] for one in (*tps.made_sets, *tps.sets())]
+    assert names == [["Metal_1"], ["CTV", "Metal_1"]]
+    assert_linked(tps.made_sets[0], tps.images())
+
+
+def test_a_destination_without_structure_sets_gets_the_images(tmp_path, node, tps):
+    tps.entity.remove_supported_context(uid.RTStructureSetStorage)
+    tps.entity.shutdown()
+    tps.start()
+    send(node, write_series(tmp_path / "in"))
+    state = settle(node)
+    assert (state["stage"], len(tps.images()), tps.made_sets) == ("forwarded", 4, [])
+    assert "does not take structure sets" in state["notes"][0]

@@ -237,8 +237,8 @@ main()
                 subprocess.run(
                     ["storescp", "--inetd", "-od", tmp_path / "tps"], stdin=connection, stdout=connection, timeout=60
                 )
-            assert any("forwarded 4 files" in line for line in running.stderr)
+            assert any("forwarded 5 files" in line for line in running.stderr)
             running.send_signal(signal.SIGTERM)
             assert running.wait(30) == 0
     np.testing.assert_array_equal(hu_of(tmp_path / "tps"), corrected(body()))
-    assert not validator_errors(next((tmp_path / "tps").iterdir()))
+    assert not validator_errors(next((tmp_path / "tps").glob("CT*")))

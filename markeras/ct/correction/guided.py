@@ -13,6 +13,7 @@ from markeras.constants import HU_RANGE
 from markeras.ct.correction.filters import BINOMIAL_3, blur, double, halve
 from markeras.ct.correction.guides import Guides, classical_guides, clipping, refined_guides
 from markeras.ct.correction.neighbours import REACH_MM, SEEN_EACH_SIDE, Context, Estimate
+from markeras.ct.correction.screen import MARKED
 from markeras.networks import guided_unet
 from markeras.networks.guided_unet import Inputs, Outputs
 
@@ -27,6 +28,7 @@ _CHANGE_HU_PER_MM = 20.0
 _UNTOUCHED_ERROR_HU = 4.0
 _MATTER_HU = -800.0
 _ROOM = 8
+_CERTAIN = 20.0
 
 
 def plain_estimate(hu: Tensor) -> Estimate:
@@ -47,7 +49,7 @@ def pass_inputs(
     if half:
         hu, clipped, guess, pixel_mm = halve(hu), halve(clipped), halve(guess, ops.maximum), 2 * pixel_mm
     if context is None:
-        guides, known = classical_guides(hu, guess), []
+        guides, known = classical_guides(hu, ops.minimum(guess, 1.0)), []
     else:
         prior, chance = context.own.tissue, context.own.metal
         known = [context.own.error, *_pooled(context.others, context.distance_mm)] if series else []
@@ -72,10 +74,16 @@ def run_network(network: keras.Model, inputs: Inputs, *, skip_air: bool) -> Outp
     return _decode(ops.reshape(ops.pad(maps - plain, margins), (1, size // 2, size // 2, len(plain))) + plain, inputs)
 
 
+def overruled(outputs: Outputs, guess: Tensor) -> Outputs:
+    """What the user has marked is metal, whatever the network says."""
+    odds = {name: getattr(outputs, name) for name in ("solid", "metal", "share")}
+    return outputs._replace(**{name: ops.where(guess == MARKED, _CERTAIN, own) for name, own in odds.items()})
+
+
 def estimate(network: keras.Model, hu: Tensor, guess: Tensor, pixel_mm: Tensor, context: Context | None) -> Estimate:
     """One pass at half size."""
     inputs = pass_inputs(hu, guess, pixel_mm, context, half=True, series=guided_unet.sees_series(network))
-    outputs = run_network(network, inputs, skip_air=context is not None)
+    outputs = overruled(run_network(network, inputs, skip_air=context is not None), halve(guess, ops.maximum))
     return Estimate(outputs.tissue, ops.exp(outputs.log_error), ops.sigmoid(outputs.metal))
 
 
@@ -96,7 +104,7 @@ def _pooled(others: Estimate, distance_mm: Tensor) -> list[Tensor]:
 def _metal_and_prior(
     hu: Tensor, guess: Tensor, prior: Tensor, chance: Tensor, *, half: bool, series: bool
 ) -> tuple[Tensor, Tensor]:
-    metal = (chance > _RAISED_CHANCE) & (hu - prior > _RAISED_HU)
+    metal = (guess == MARKED) | ((chance > _RAISED_CHANCE) & (hu - prior > _RAISED_HU))
     if series:
         metal |= ((chance > _BRIGHT_CHANCE) & (guess > 0)) | (
             (chance > _FAINT_CHANCE) & (ops.abs(hu - prior) > _FAINT_HU)

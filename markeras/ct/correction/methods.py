@@ -46,15 +46,12 @@ def build_method(name: str, network: keras.Model | None, settings: Mapping[str, 
     series = name == "unet" and settings["series"]
 
     def finish(hu: Tensor, guess: Tensor, pixel_mm: Tensor, context: Context | None) -> dict[str, Tensor]:
+        bright = ops.cast(guess, "bool")
         if name == "rl-arcnn":
-            found = _Found(_rl_arcnn(network, ops.clip(hu, *HU_RANGE), settings["learning"]), guess, guess, {})
+            found = _Found(_rl_arcnn(network, ops.clip(hu, *HU_RANGE), settings["learning"]), bright, bright, {})
         elif network is None:
-            found = _Found(
-                off_the_square(getattr(classical_guides(*_squares(ops.clip(hu, *HU_RANGE), guess)), name), hu),
-                guess,
-                guess,
-                {},
-            )
+            guides = classical_guides(*_squares(ops.clip(hu, *HU_RANGE), bright))
+            found = _Found(off_the_square(getattr(guides, name), hu), bright, bright, {})
         else:
             on_square = _unet(network, *_squares(hu, guess), pixel_mm, context)
             found = keras.tree.map_structure(partial(off_the_square, like=hu), on_square)
@@ -79,7 +76,7 @@ def _squares(hu: Tensor, guess: Tensor) -> tuple[Tensor, Tensor]:
 def _unet(network: keras.Model, hu: Tensor, guess: Tensor, pixel_mm: Tensor, context: Context | None) -> _Found:
     series = guided_unet.sees_series(network)
     inputs = guided.pass_inputs(hu, guess, pixel_mm, context, half=False, series=series)
-    outputs = guided.run_network(network, inputs, skip_air=True)
+    outputs = guided.overruled(guided.run_network(network, inputs, skip_air=True), guess)
     if not series:
         tissue, kept = keeping.unguarded(inputs, outputs, guess)
         return _Found(tissue, kept, kept, {})

@@ -12,6 +12,8 @@ from markeras.constants import METAL_HU
 
 # Where an implant ends, it fills part of the slice's thickness and peaks lower.
 FAINT_METAL_HU = 1200
+# A guess at the metal is 0 or 1, but for the pixels that the user says are metal.
+MARKED = 2
 _DRIFT_PIXELS = 2
 _TISSUE_HU = (-400, 1000)
 _COVER_MM = 6.0
@@ -35,6 +37,11 @@ def holds_metal(hu: Any, pixel_mm: Any, least_sides: int, xp: ModuleType = np) -
 def metal_mask(hu: Any, pixel_mm: Any, least_sides: int, xp: ModuleType = np) -> Any:
     """A first guess at a slice's metal. It includes the brightest streaks, which the default method tells apart."""
     return (hu >= METAL_HU) & holds_metal(hu, pixel_mm, least_sides, xp)
+
+
+def with_marked(hu: np.ndarray, marked: np.ndarray) -> np.ndarray:
+    """The guess for a slice in which the user has marked metal."""
+    return np.where(marked, np.uint8(MARKED), hu >= METAL_HU)
 
 
 def faint_metal(hu: Any, nearby_metal: Any, xp: ModuleType = np) -> Any:

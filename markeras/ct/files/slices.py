@@ -108,6 +108,10 @@ class CtSlice(ABC):
     def load(self) -> StoredSlice:
         """Raises InputError for a damaged file."""
 
+    def steps_mm(self) -> np.ndarray:
+        """The vectors from a pixel to the next row's and to the next column's, in patient coordinates."""
+        return np.reshape(self.orientation, (2, 3))[::-1] * np.array(self.pixel_mm)[:, None]
+
     def read(self) -> Pixels:
         """HU as float32[rows, columns], and the padding mask."""
         return self.load().pixels()

@@ -98,6 +98,8 @@ class DerivedDicom:
         self.series, self.folder, self.derivation = series, folder, derivation
         self.sources = series.dicom_slices
         self.series_uid = new_uid()
+        part = int(series.part.partition("/")[0] or 1)
+        self.series_number = (int(series.number) if series.number.isdecimal() else 0) % 10**8 + 1000 * part
         self.instance_uids = [new_uid() for _ in self.sources]
         steps = np.diff([one.instance_number for one in self.sources])
         in_order = (steps > 0).all() or (steps < 0).all()
@@ -157,12 +159,11 @@ class DerivedDicom:
     def _shared(self, header: Dataset) -> Elements:
         """What every slice gets. Planning systems choose the density table by the scanner's tags, so those stay."""
         series, derivation = self.series, self.derivation
-        part = int(series.part.partition("/")[0] or 1)
         description = " ".join(filter(None, (derivation.prefix, series.part, series.description)))
         method = _coded(derivation.code, "99MARKERAS", derivation.meaning)
         shared = new_identity(header, self.series_uid, description) | plain(
             SOPClassUID=CTImageStorage,
-            SeriesNumber=str((int(series.number) if series.number.isdecimal() else 0) % 10**8 + 1000 * part),
+            SeriesNumber=str(self.series_number),
             RescaleType="HU",
             DerivationDescription=derivation.description,
         )

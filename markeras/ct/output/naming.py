@@ -8,16 +8,18 @@ from markeras import __version__
 from markeras.ct.correction.corrector import Corrector
 from markeras.ct.files.series import Series
 from markeras.ct.files.volumes.slices import output_suffix
+from markeras.ct.marks import Marked
 from markeras.errors import blaming
 
 OUTPUT_NAME = re.compile(r".*MAR_[0-9a-f]{10}(\.nii(\.gz)?|\.nrrd|\.mha)?")
 
 
-def output_name(series: Series, structure_sets: list[Path], corrector: Corrector) -> str:
+def output_name(series: Series, structure_sets: list[Path], corrector: Corrector, marked: Marked) -> str:
     """Readable, and different whenever the files or the correction differ, so that a re-run can trust it."""
     digest = hashlib.sha256(repr((__version__, corrector.method, corrector.weights_sha256, series.part)).encode())
     digest.update(repr(series.path.resolve() if series.is_volume else [one.key for one in series.slices]).encode())
-    for path in [*series.files(), *structure_sets]:
+    digest.update(repr((marked.metal, marked.protect)).encode() if marked else b"")
+    for path in [*series.files(), *structure_sets, *marked.files()]:
         with blaming(path, "cannot be read"):
             status = path.stat()
         digest.update(f"{status.st_size} {status.st_mtime_ns},".encode())

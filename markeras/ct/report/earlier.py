@@ -21,6 +21,7 @@ _SAME_POSITION_MM = 0.01
 _NO_NAMES = dict.fromkeys(["patient_name", "birth_date", "scan_date", "patient_position", "contrast_agent"], "")
 _NO_SERIES: Record = {**_NO_NAMES, "orientation": None, "implants": None, "gaps": []}
 _NEVER_KNOWN = {"metal_at_true_size": False, "uncertain_above_hu": None, "corrected_by": ""}
+_NEVER_DONE: Record = {"structures": [], "marked_as_metal": [], "protected": []}
 _NO_SLICE = {"image": None, "output_image": None, "phase": 0, "origin_mm": None, "uncertain_pixels": 0}
 
 
@@ -30,7 +31,8 @@ def completed(folder: Path, record: Record, output: Path) -> Record:
         return record
     with suppress(FileNotFoundError, ValueError):
         return json.loads((folder / _COMPLETED).read_text("utf-8"))
-    record = _NO_SERIES | _NEVER_KNOWN | record | {"slices": [_NO_SLICE | one for one in record["slices"]]}
+    record = _NO_SERIES | _NEVER_KNOWN | _NEVER_DONE | record
+    record["slices"] = [_NO_SLICE | one for one in record["slices"]]
     series = _same_series(output, record)
     if series is None:
         return record

@@ -4,23 +4,24 @@ import json
 import zlib
 from pathlib import Path
 from typing import Any
-from zipfile import ZipFile
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 
 from markeras.ct.report import packing
+from markeras.ct.structures.found import Structure
 from markeras.errors import check_version
 
 VERSION = 2
 RECORD, PICTURES = "series.json", "pictures.zip"
 ERROR_TYPE = np.dtype("<u2")
-_ERROR_PREFIX = "error-"
+_ERROR_PREFIX, _STRUCTURES = "error-", "structures.json"
 
 Record = dict[str, Any]
 
 
 class Pictures(ZipFile):
-    """A series' pictures and expected errors, by the index of their slice."""
+    """A series' pictures and expected errors, by the index of their slice, and its structures."""
 
     def __init__(self, folder: Path, record: Record | None = None) -> None:
         """Without the `record` of a finished folder, a new file is opened for writing."""
@@ -32,8 +33,16 @@ class Pictures(ZipFile):
 
     def add_error(self, index: int, error_hu: np.ndarray) -> None:
         """Rounded up, so that a whole threshold picks the same pixels from the saved values as from the true ones."""
-        whole = np.ceil(error_hu).clip(0, np.iinfo(ERROR_TYPE).max).astype(ERROR_TYPE)
+        whole = np.fmin(np.ceil(error_hu), np.iinfo(ERROR_TYPE).max).astype(ERROR_TYPE)
         self.writestr(f"{_ERROR_PREFIX}{index}", zlib.compress(whole.tobytes(), 1))
+
+    def add_structures(self, structures: list[Structure]) -> None:
+        self.writestr(_STRUCTURES, json.dumps(list(map(vars, structures))), ZIP_DEFLATED, 1)
+
+    def structures(self) -> list[Structure]:
+        """Only a DICOM series has them, and none that release 0.2.0 wrote."""
+        stored = json.loads(self.read(_STRUCTURES)) if _STRUCTURES in self.namelist() else []
+        return [Structure(**one) for one in stored]
 
     def sizes(self) -> dict[int, int]:
         """The bytes of each picture."""

@@ -5,7 +5,8 @@ import math
 from markeras.constants import METAL_HU
 from markeras.ct.report import wording
 from markeras.ct.report.evidence import Record
-from markeras.ct.structures.implants import CONTRAST_PEAK_HU, SMALL_MM, SMALL_NAME
+from markeras.ct.structures.found import UNCERTAIN_NAME
+from markeras.ct.structures.implants import CONTRAST_NAME, CONTRAST_PEAK_HU, SMALL_MM, SMALL_NAME
 
 # A lesser tilt cannot be seen in the pictures.
 _LEAST_TILT_DEGREES = 1.0
@@ -29,8 +30,8 @@ def warnings(record: Record) -> dict[str, str]:
         lines[f"The source had already been corrected by {record['corrected_by']}."] = (
             "The pictures marked as before show that correction, and not the plain scan."
         )
-    if names := _names(record, "possible_contrast"):
-        lines[f"{names} may be contrast and not metal."] = (
+    if any(one["possible_contrast"] for one in record["implants"] or []):
+        lines[f"What is outlined as {CONTRAST_NAME} may be contrast and not metal."] = (
             f"The values stay under {CONTRAST_PEAK_HU:,.0f} HU without being clipped, as those of undiluted contrast "
             "and tooth enamel do, while thick metal reads higher. Check the patient's history before you override the "
             "density."
@@ -46,7 +47,7 @@ def checks(record: Record) -> list[str]:
     if not was_corrected(record):
         return [
             "No metal was found, and no value was changed. If the patient has an implant, check whether it stays "
-            f"under {METAL_HU:,.0f} HU or lies outside the scan."
+            f"under {METAL_HU:,.0f} HU or lies outside the scan. The option --metal marks a fainter one."
         ]
     return [*_on_the_change(record), _on_trust(record), *_on_the_metal(record)]
 
@@ -80,8 +81,9 @@ def _on_the_change(record: Record) -> list[str]:
 def _on_trust(record: Record) -> str:
     if record["uncertain_above_hu"] is None:
         return (
-            "There is no uncertain region, because this method and its weights do not estimate their own error. That "
-            "does not mean that every value is right. Look for remaining streaks yourself."
+            f"There is no uncertain region, and no {UNCERTAIN_NAME} contour, because this method and its weights do "
+            "not estimate their own error. That does not mean that every value is right. Look for remaining streaks "
+            "yourself."
         )
     above = f"the network expects an error above {record['uncertain_above_hu']} HU"
     if not (slices := sum(one["uncertain_pixels"] > 0 for one in record["slices"])):

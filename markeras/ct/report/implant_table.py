@@ -1,37 +1,40 @@
-"""The implants of a series on the pages. Small objects that share a name share a row."""
+"""The implants of a series on the pages. Objects that share a name share a row."""
 
 import json
 
 from markeras.ct.report import wording
 from markeras.ct.report.evidence import Record
 from markeras.ct.report.markup import Markup, table, tag
-from markeras.ct.structures.implants import SMALL_MM, SMALL_NAME
+from markeras.ct.structures.implants import CONTRAST_NAME, SMALL_NAME
 
 _HEADINGS = ["Object", "Volume", "Length", "Centre x, y, z (mm)", "Peak", "Largest in", "Remark"]
+_NOUNS = {SMALL_NAME: "small object", CONTRAST_NAME: "doubtful object"}
 _FRAME = "Centres are in DICOM's patient coordinates: x runs to the patient's left, y to the back and z to the head."
 
 
 def summary(record: Record) -> str:
     if record["implants"] is None:
         return "Not listed"
-    large, small = _by_size(record)
-    parts = [wording.count(len(some), noun) for some, noun in ((large, "object"), (small, "small object")) if some]
-    return f"{wording.listing(parts)}, {wording.volume(_total_mm3(large + small))}" if parts else "None"
+    parts = [wording.count(len(some), _NOUNS.get(name, "object")) for name, some in _grouped(record).items() if some]
+    return f"{wording.listing(parts)}, {wording.volume(_total_mm3(record['implants']))}" if parts else "None"
 
 
 def implant_table(record: Record) -> list[Markup]:
-    large, small = _by_size(record)
-    rows = [_row(record, one, one["name"]) for one in large] + ([_shared_row(small)] if small else [])
-    parts = [table(_HEADINGS, rows), tag("p", _FRAME, class_="quiet")]
-    if small:
-        each = (_row(record, one, f"Small object {number}") for number, one in enumerate(small, 1))
-        parts.append(tag("details", tag("summary", "Each small object"), table(_HEADINGS, each), class_="screen"))
-    return parts
+    groups = _grouped(record)
+    rows, details = [_row(record, one, one["name"]) for one in groups.pop("")], []
+    for name, some in groups.items():
+        if some:
+            rows.append(_shared_row(name, some))
+            each = (_row(record, one, f"{_NOUNS[name].capitalize()} {at}") for at, one in enumerate(some, 1))
+            heading = tag("summary", f"Each {_NOUNS[name]}")
+            details.append(tag("details", heading, table(_HEADINGS, each), class_="screen"))
+    return [table(_HEADINGS, rows), tag("p", _FRAME, class_="quiet"), *details]
 
 
-def _by_size(record: Record) -> tuple[list[Record], list[Record]]:
-    large = [one for one in record["implants"] if one["name"] != SMALL_NAME]
-    return large, [one for one in record["implants"] if one["name"] == SMALL_NAME]
+def _grouped(record: Record) -> dict[str, list[Record]]:
+    """By the name that they share, and under "" those with a name of their own."""
+    own = [one for one in record["implants"] if one["name"] not in _NOUNS]
+    return {"": own} | {name: [one for one in record["implants"] if one["name"] == name] for name in _NOUNS}
 
 
 def _total_mm3(implants: list[Record]) -> float | None:
@@ -56,15 +59,15 @@ def _row(record: Record, one: Record, label: str) -> list[object]:
     ]
 
 
-def _shared_row(small: list[Record]) -> list[object]:
+def _shared_row(name: str, some: list[Record]) -> list[object]:
     counts = {"clipped": "clipped", "possible_contrast": "may be contrast"}
-    remarks = [f"{number} {words}" for flag, words in counts.items() if (number := sum(one[flag] for one in small))]
+    remarks = [f"{number} {words}" for flag, words in counts.items() if (number := sum(one[flag] for one in some))]
     return [
-        _button(small[0], SMALL_NAME),
-        f"{wording.volume(_total_mm3(small))} in all",
-        f"under {SMALL_MM:g} mm",
+        _button(some[0], name),
+        f"{wording.volume(_total_mm3(some))} in all",
+        f"up to {max(one['length_mm'] for one in some):.0f} mm",
         "",
-        f"up to {max(one['peak_hu'] for one in small):,g} HU",
+        f"up to {max(one['peak_hu'] for one in some):,g} HU",
         "",
-        ", ".join([wording.count(len(small), "small object"), *remarks]),
+        ", ".join([wording.count(len(some), _NOUNS[name]), *remarks]),
     ]

@@ -11,11 +11,9 @@ from markeras.ct.files.slices import CtSlice
 from markeras.ct.report import packing
 from markeras.ct.report.evidence import Pictures, Record
 from markeras.ct.streaming import Outcome
+from markeras.ct.structures.found import UNCERTAIN_HU, Tracer, uncertain_region
 from markeras.ct.structures.implants import Implant, ImplantFinder
 
-# The uncertain region is where the expected absolute error is above this. It is meant to hold most errors over 150 HU,
-# and single errors scatter well above their expected size.
-UNCERTAIN_HU = 70
 # Unchanged slices this near to a corrected one are kept whole, as they show what the anatomy should look like.
 CONTEXT_MM = 15.0
 # How many other slices get a small picture: enough to scroll through, or to recognise a series without metal.
@@ -33,8 +31,9 @@ _UNCHANGED = {
 class Recorder:
     """Call `add` for each slice in order, and then `finish`."""
 
-    def __init__(self, slices: Sequence[CtSlice], pictures: Pictures) -> None:
+    def __init__(self, slices: Sequence[CtSlice], pictures: Pictures, *, with_structures: bool) -> None:
         self._slices, self._pictures, self._finder = slices, pictures, ImplantFinder(slices)
+        self._tracer = Tracer() if with_structures else None
         self._figures: dict[int, dict[str, Any]] = {}
         self._true_size = self._has_error = False
 
@@ -42,29 +41,33 @@ class Recorder:
         if outcome.metal is None:
             return
         before, after, metal = outcome.before.hu(), outcome.after.hu(), outcome.metal
-        marks = metal * np.uint8(packing.METAL)
+        marks, uncertain = metal * np.uint8(packing.METAL), None
         self._true_size |= outcome.share is not None
         if outcome.error_hu is not None:
-            self._has_error = True
-            # An error that is not a number is no ground for trust.
-            error_hu = np.nan_to_num(outcome.error_hu, nan=np.inf)
-            marks |= (error_hu > UNCERTAIN_HU) * np.uint8(packing.UNCERTAIN)
-            self._pictures.add_error(outcome.index, error_hu)
+            self._has_error, uncertain = True, uncertain_region(outcome.error_hu, metal)
+            marks |= uncertain * np.uint8(packing.UNCERTAIN)
+            self._pictures.add_error(outcome.index, outcome.error_hu)
         picture = packing.Picture(before, after, marks)
         self._figures[outcome.index] = _figures(picture, metal)
         self._pictures.add(outcome.index, picture)
         self._finder.add(outcome.index, before, metal)
+        if self._tracer:
+            self._tracer.add(outcome.index, metal, uncertain)
 
     def finish(self) -> Record:
         """The record's fields on what was found and changed."""
         for index, reduced in self._plain_slices().items():
             self._pictures.add(index, packing.plain(self._slices[index].load().hu(), reduced=reduced))
+        implants = self._finder.implants()
+        structures = self._tracer.structures(implants, true_size=self._true_size) if self._tracer else []
+        self._pictures.add_structures(structures)
         return {
             "slices_with_metal": sum(one["metal_pixels"] > 0 for one in self._figures.values()),
             "slices_changed": sum(one["changed_pixels"] > 0 for one in self._figures.values()),
             "metal_at_true_size": self._true_size,
             "uncertain_above_hu": UNCERTAIN_HU if self._has_error else None,
-            "implants": list(map(implant_fields, self._finder.implants())),
+            "implants": list(map(implant_fields, implants)),
+            "structures": [one.name for one in structures],
             "slices": [self._figures.get(index, _UNCHANGED) for index in range(len(self._slices))],
         }
 

@@ -79,6 +79,9 @@ def _facts(record: Record) -> Markup:
         "Corrected series": record["output"],
         "Corrected series UID": record["series_uid"],
         "Structure sets": ", ".join(record["structure_sets"]),
+        "Contours added": ", ".join(record["structures"]),
+        "Marked as metal by the user": ", ".join(record["marked_as_metal"]),
+        "Protected by the user": ", ".join(record["protected"]),
         "Grid": f"{record['shape'][0]} x {record['shape'][1]} pixels of {pixel_mm} mm",
         "Metal": f"{summary(record)}, in {wording.count(record['slices_with_metal'], 'slice')}"
         if record["slices_with_metal"]

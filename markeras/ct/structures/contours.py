@@ -8,8 +8,9 @@ from pydicom import Dataset
 from pydicom.uid import CTImageStorage
 
 from markeras.ct.files.dicom_slices import DicomSlice
+from markeras.ct.files.slices import CtSlice
 from markeras.io.dicom_copy import plain
-from markeras.io.dicom_file import code, codes, numbers
+from markeras.io.dicom_file import code, codes, numbers, text
 
 # Contours are often written with one decimal.
 _ON_THE_SLICE_MM = 0.1
@@ -17,16 +18,18 @@ _ON_THE_SLICE_MM = 0.1
 _SAMPLED_POINTS = 4
 
 
-def contours(dataset: Dataset, frame_of_reference_uid: str = "") -> Iterator[Dataset]:
-    """Every contour, less those of structures that are said to be in another frame of reference than the given."""
-    frames = {
-        code(roi, "ROINumber"): code(roi, "ReferencedFrameOfReferenceUID")
-        for roi in dataset.get("StructureSetROISequence", [])
-    }
+def named_contours(dataset: Dataset, frame_of_reference_uid: str = "") -> Iterator[tuple[str, Sequence[Dataset]]]:
+    """Each structure's name and contours, less those said to be in another frame of reference than the given."""
+    rois = {code(roi, "ROINumber"): roi for roi in dataset.get("StructureSetROISequence", [])}
     for structure in dataset.get("ROIContourSequence", []):
-        own = frames.get(code(structure, "ReferencedROINumber"))
+        roi = rois.get(code(structure, "ReferencedROINumber"), Dataset())
+        own = code(roi, "ReferencedFrameOfReferenceUID")
         if not (own and frame_of_reference_uid) or own == frame_of_reference_uid:
-            yield from structure.get("ContourSequence", [])
+            yield text(roi, "ROIName"), structure.get("ContourSequence", [])
+
+
+def contours(dataset: Dataset, frame_of_reference_uid: str = "") -> Iterator[Dataset]:
+    return (contour for _, some in named_contours(dataset, frame_of_reference_uid) for contour in some)
 
 
 def image_uids(items: Iterable[Dataset], keyword: str = "ContourImageSequence") -> set[str]:
@@ -39,6 +42,15 @@ def some_points(contour: Dataset) -> np.ndarray:
     count = len(values) // 3
     starts = range(0, 3 * count, 3 * max(count // _SAMPLED_POINTS, 1))
     return np.array([values[start : start + 3] for start in starts], float).reshape(-1, 3)
+
+
+def to_patient(where: CtSlice, pixels: np.ndarray) -> np.ndarray:
+    """From [points, 2] rows and columns of a slice to DICOM's patient coordinates."""
+    return where.origin_mm + pixels @ where.steps_mm()
+
+
+def to_pixels(where: CtSlice, points_mm: np.ndarray) -> np.ndarray:
+    return (points_mm - where.origin_mm) @ np.linalg.pinv(where.steps_mm())
 
 
 class Planes:

@@ -8,7 +8,7 @@ import numpy as np
 from markeras.constants import METAL_HU
 from markeras.ct.files.slices import CtSlice
 
-SMALL_NAME = "Metal_Small"
+SMALL_NAME, CONTRAST_NAME = "Metal_Small", "Maybe_Contrast"
 # Seeds, markers and clips are under this length even with their bloom. More than a few of them share one name.
 SMALL_MM, _FEW = 12.0, 3
 # No scanner makes thicker slices, so slices further apart than this have a gap between them.
@@ -115,17 +115,18 @@ class ImplantFinder:
         ceilings = self._ceilings_hu | ({max((one.peak_hu for one in found), default=0)} & set(_CEILINGS_HU))
         # A thin object is as faint whether it is metal or not. It is in doubt only where a thick one shows contrast.
         has_contrast = any(one.possible_contrast and one.peak_hu not in ceilings for one in found)
-        shared_below_mm = SMALL_MM if sum(one.length_mm < SMALL_MM for one in found) > _FEW else 0
-        found.sort(key=lambda one: (one.length_mm < shared_below_mm, -(one.volume_mm3 or 0), -one.length_mm))
-        return [
-            replace(
-                one,
-                name=SMALL_NAME if one.length_mm < shared_below_mm else f"Metal_{number}",
-                clipped=one.peak_hu in ceilings,
-                possible_contrast=has_contrast and one.peak_hu < CONTRAST_PEAK_HU and one.peak_hu not in ceilings,
-            )
-            for number, one in enumerate(found, 1)
-        ]
+        for at, one in enumerate(found):
+            clipped = one.peak_hu in ceilings
+            doubted = has_contrast and one.peak_hu < CONTRAST_PEAK_HU and not clipped
+            found[at] = replace(one, clipped=clipped, possible_contrast=doubted)
+        small_count = sum(one.length_mm < SMALL_MM and not one.possible_contrast for one in found)
+
+        def shared_name(one: Implant) -> str:
+            small = small_count > _FEW and one.length_mm < SMALL_MM
+            return CONTRAST_NAME if one.possible_contrast else SMALL_NAME if small else ""
+
+        found.sort(key=lambda one: (bool(shared_name(one)), -(one.volume_mm3 or 0), -one.length_mm))
+        return [replace(one, name=shared_name(one) or f"Metal_{number}") for number, one in enumerate(found, 1)]
 
     def _step_mm(self, index: int) -> float:
         """From a slice to the next, or 0 if they are not neighbours in one volume."""
@@ -142,8 +143,7 @@ class ImplantFinder:
 
     def _measured(self, index: int, label: int, piece: np.ndarray, hu: np.ndarray, corner: tuple[int, int]) -> _Growing:
         where = self._slices[index]
-        along_row, along_column = np.reshape(where.orientation, (2, 3))
-        steps_mm = np.array([along_column * where.pixel_mm[0], along_row * where.pixel_mm[1]])
+        steps_mm = where.steps_mm()
         start_mm = where.origin_mm + np.array(corner) @ steps_mm
         slice_mm = self._slice_mm(index) or min(where.pixel_mm)
         pixels = np.argwhere(piece)
@@ -151,7 +151,7 @@ class ImplantFinder:
         # Only the two ends of a row can be the furthest in any direction.
         firsts = np.flatnonzero(np.diff(pixels[:, 0], prepend=-1))
         along_mm = (start_mm + pixels[[*firsts, *(firsts - 1)]] @ steps_mm) @ _DIRECTIONS
-        edges_mm = np.vstack([steps_mm, np.cross(along_row, along_column) * slice_mm])
+        edges_mm = np.vstack([steps_mm, np.cross(*np.reshape(where.orientation, (2, 3))) * slice_mm])
         half_voxel_mm = np.linalg.norm(edges_mm @ _DIRECTIONS, axis=0) / 2
         row, column = np.add(np.unravel_index(_depth_mm(piece, where).argmax(), piece.shape), corner).tolist()
         return _Growing(

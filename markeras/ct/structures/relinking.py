@@ -1,6 +1,6 @@
 """Give a derived series its own copy of each structure set that was drawn on its source."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 from pathlib import Path
@@ -11,10 +11,12 @@ from pydicom.uid import CTImageStorage, RTStructureSetStorage
 
 from markeras.ct.files.series import Series
 from markeras.ct.output.dicom_derived import STALE, DerivedDicom, new_identity, new_uid
+from markeras.ct.structures.adding import add_structures
 from markeras.ct.structures.contours import Planes, contours, image_uids, reference, relink_contours, some_points
+from markeras.ct.structures.found import Structure
 from markeras.errors import InputError, blaming
 from markeras.io.dicom_copy import MAX_EXPLICIT_BYTES, copied, plain, write_dicom
-from markeras.io.dicom_file import Elements, code, element, is_cut, open_dicom, tag, text
+from markeras.io.dicom_file import code, element, is_cut, open_dicom, tag, text
 
 _APPROVAL = frozenset(int(tag(keyword)) for keyword in ("ReviewDate", "ReviewTime", "ReviewerName"))
 _DAMAGED = "truncated or damaged structure set"
@@ -40,10 +42,6 @@ class StructureSet:
                 raise ValueError("its contours are cut short or missing")
             series = list(referenced_series(dataset))
             series_uids = frozenset(code(one, "SeriesInstanceUID") for one in series) - {""}
-            frames = [code(one, "ReferencedFrameOfReferenceUID") for one in dataset.get("StructureSetROISequence", [])]
-            frames += [
-                code(one, "FrameOfReferenceUID") for one in dataset.get("ReferencedFrameOfReferenceSequence", [])
-            ]
             return cls(
                 path,
                 code(dataset, "SOPInstanceUID"),
@@ -51,7 +49,7 @@ class StructureSet:
                 # The contours say which phase they were drawn on; the list of images often names every phase.
                 frozenset(image_uids(contours(dataset)) or image_uids(series)),
                 text(dataset, "PatientID"),
-                frozenset(filter(None, frames if any(frames) else [code(dataset, "FrameOfReferenceUID")])),
+                frozenset(_frame_uids(dataset)),
                 [] if series_uids else list(map(some_points, contours(dataset))),
             )
 
@@ -120,15 +118,26 @@ class StructureSet:
         return InputError(f"{self.path}: this structure set is not copied, because {cause}; {remedy}")
 
 
-def write_relinked(source: Path, derived: DerivedDicom, path: Path) -> None:
+def write_relinked(source: Path, derived: DerivedDicom, path: Path, added: Sequence[Structure]) -> None:
     """Copy a structure set with new UIDs, pointing at `derived`. Its approval was given on other images, and goes."""
     with blaming(source, _DAMAGED):
         dataset = open_dicom(source)
+        frame_uid = derived.sources[0].frame_of_reference_uid or next(iter(_frame_uids(dataset)), "")
+        _relink(dataset, derived, frame_uid)
+        add_structures(dataset, added, derived, frame_uid)
         # Explicit VR can hold a long contour only as VR UN, which readers drop.
         lengths = (getattr(element(one, "ContourData"), "length", 0) for one in contours(dataset))
         implicit = bool(dataset.original_encoding[0]) or max(lengths, default=0) > MAX_EXPLICIT_BYTES
-        elements = _relinked(dataset, derived, implicit)
+        description = f"{derived.derivation.prefix} {text(dataset, 'SeriesDescription')}"
+        elements = copied(dataset, implicit, STALE | _APPROVAL) | new_identity(dataset, new_uid(), description)
+    elements |= plain(SOPClassUID=RTStructureSetStorage, SOPInstanceUID=new_uid(), ApprovalStatus="UNAPPROVED")
     write_dicom(path, elements, implicit)
+
+
+def _frame_uids(dataset: Dataset) -> list[str]:
+    uids = [code(one, "ReferencedFrameOfReferenceUID") for one in dataset.get("StructureSetROISequence", [])]
+    uids += [code(one, "FrameOfReferenceUID") for one in dataset.get("ReferencedFrameOfReferenceSequence", [])]
+    return list(filter(None, uids if any(uids) else [code(dataset, "FrameOfReferenceUID")]))
 
 
 def referenced_series(dataset: Dataset) -> Iterator[Dataset]:
@@ -137,17 +146,14 @@ def referenced_series(dataset: Dataset) -> Iterator[Dataset]:
             yield from study.get("RTReferencedSeriesSequence", [])
 
 
-def _relinked(dataset: Dataset, derived: DerivedDicom, implicit: bool) -> Elements:
+def _relink(dataset: Dataset, derived: DerivedDicom, frame_uid: str) -> None:
     listings, elsewhere = list(referenced_series(dataset)), set[str]()
     if not _relink_listings(listings, "ContourImageSequence", derived, elsewhere):
-        _add_listing(dataset, derived)
+        add_listing(dataset, derived, frame_uid)
     _relink_listings(dataset.get("ReferencedSeriesSequence", []), "ReferencedInstanceSequence", derived, elsewhere)
     relink_contours(dataset, derived.sources, derived.instance_uids, elsewhere)
     previous = reference(RTStructureSetStorage, code(dataset, "SOPInstanceUID"))
     dataset.add_new("PredecessorStructureSetSequence", "SQ", [previous])
-    description = f"{derived.derivation.prefix} {text(dataset, 'SeriesDescription')}"
-    elements = copied(dataset, implicit, STALE | _APPROVAL) | new_identity(dataset, new_uid(), description)
-    return elements | plain(SOPClassUID=RTStructureSetStorage, SOPInstanceUID=new_uid(), ApprovalStatus="UNAPPROVED")
 
 
 def _relink_listings(listings: list[Dataset], keyword: str, derived: DerivedDicom, elsewhere: set[str]) -> bool:
@@ -168,16 +174,16 @@ def _list_images(listing: Dataset, keyword: str, derived: DerivedDicom) -> None:
     listing.add_new(keyword, "SQ", [reference(CTImageStorage, uid) for uid in derived.instance_uids])
 
 
-def _add_listing(dataset: Dataset, derived: DerivedDicom) -> None:
+def add_listing(dataset: Dataset, derived: DerivedDicom, frame_uid: str) -> None:
     """Planning systems find a set's images through this list, which the standard lets a set leave out."""
     first, listing = derived.sources[0], Dataset()
     _list_images(listing, "ContourImageSequence", derived)
     study = reference(_STUDY_CLASS, code(first.header(), "StudyInstanceUID"))
     study.add_new("RTReferencedSeriesSequence", "SQ", [listing])
     frames = list(dataset.get("ReferencedFrameOfReferenceSequence", []))
-    ours = next((one for one in frames if code(one, "FrameOfReferenceUID") == first.frame_of_reference_uid), None)
+    ours = next((one for one in frames if code(one, "FrameOfReferenceUID") == frame_uid), None)
     if ours is None:
-        frames.append(ours := Dataset(plain(FrameOfReferenceUID=first.frame_of_reference_uid)))
+        frames.append(ours := Dataset(plain(FrameOfReferenceUID=frame_uid)))
     others = [one for one in ours.get("RTReferencedStudySequence", []) if one.get("RTReferencedSeriesSequence")]
     ours.add_new("RTReferencedStudySequence", "SQ", [*others, study])
     dataset.add_new("ReferencedFrameOfReferenceSequence", "SQ", frames)

@@ -125,10 +125,10 @@ reduce(*map(pathlib.Path, sys.argv[1:]))
     out = tmp_path / "in/out"
     assert python(program, tmp_path / "in", out).returncode == 9
     first = {path: path.read_bytes() for path in dicom_under(out)}
-    assert len(first) == 4
+    assert len(first) == 5
     result = reduce(tmp_path / "in", out)
     assert ([one.earlier for one in result.written], result.refused, result.not_ct) == ([True, False], [], [])
-    assert len(dicom_under(out)) == 24
+    assert len(dicom_under(out)) == 26
     assert all(path.read_bytes() == content for path, content in first.items())
     assert not list(out.rglob(".partial*"))
     assert len(json.loads((out / "markeras-report.json").read_text())["series"]) == 2
@@ -154,7 +154,7 @@ def test_a_full_disk_leaves_nothing(tmp_path, monkeypatch):
 def test_out_may_be_inside_in_or_around_it(tmp_path, out):
     write_series(tmp_path / "in")
     outputs = {only_output(reduce(tmp_path / "in", tmp_path / out, save_mask=True)) for _ in range(2)}
-    assert (len(outputs), len(dicom_under(tmp_path))) == (1, 8)
+    assert (len(outputs), len(dicom_under(tmp_path))) == (1, 4 + 5)
 
 
 def test_a_changed_input_is_not_taken_for_finished(tmp_path):

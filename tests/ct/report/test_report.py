@@ -101,7 +101,10 @@ def test_an_error_that_is_no_number_is_uncertain_and_a_later_run_can_save_it(tmp
             return super().finish(one)._replace(error_hu=np.full(one.guess.shape, np.nan, np.float32))
 
     write_series(tmp_path / "in", edit=lambda d, index: d.ImagePositionPatient.__setitem__(2, index**2))
-    assert reduce(tmp_path / "in", tmp_path / "out", Lost()).written[0].record["slices"][1]["uncertain_pixels"] == 48**2
+    assert (
+        reduce(tmp_path / "in", tmp_path / "out", Lost()).written[0].record["slices"][1]["uncertain_pixels"]
+        == 48**2 - 9
+    )
     assert reduce(tmp_path / "in", tmp_path / "out", Lost(), save_mask=True).written[0].earlier
     assert (tifffile.imread(*(tmp_path / "out").rglob("expected-error.tif")) == 65535).all()
 
@@ -117,7 +120,7 @@ def test_the_page_says_what_the_method_does_not_give(tmp_path, folder):
 def test_contrast_is_named_on_both_pages(tmp_path):
     hu = body(metal=[])
     hu[1, 20:26, 20:26] = 3500 + 10 * np.arange(36).reshape(6, 6)
-    assert all("Metal_1 may be contrast and not metal" in page for page in page_of(tmp_path, hu))
+    assert all("Maybe_Contrast may be contrast and not metal" in page for page in page_of(tmp_path, hu))
 
 
 def test_clipped_metal_is_in_doubt_only_if_the_header_names_an_agent(tmp_path, folder):

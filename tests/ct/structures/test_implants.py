@@ -114,4 +114,4 @@ def test_what_is_clipped_and_what_may_be_contrast(level_hu, side, ceiling_hu, cl
 def test_beside_contrast_a_thin_faint_object_is_in_doubt_and_dense_metal_is_not():
     hu = empty()
     hu[2, 2:10, 2:10], hu[2, 20, 2:22], hu[2, 30, 2:17] = 4000, 3000, 12000
-    assert [one.possible_contrast for one in found(noisy(hu))] == [True, True, False]
+    assert [one.possible_contrast for one in found(noisy(hu))] == [False, True, True]

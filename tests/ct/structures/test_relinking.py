@@ -20,6 +20,12 @@ def drawn(path, paths, edit=None, **tags):
     return path
 
 
+def copies(written):
+    """Not the set that is made for a series that has none."""
+    names = written.record["structure_sets"]
+    return [name for name in names if "PredecessorStructureSetSequence" in pydicom.dcmread(written.path / name)]
+
+
 def assert_linked(output):
     (path,) = output.glob("RS*")
     copy, images = pydicom.dcmread(path), datasets_in(output)
@@ -61,7 +67,7 @@ def test_a_set_of_another_patient_or_frame_is_named(tmp_path, tags, cause):
     write_series(tmp_path / "in", edit=reuse_uids, **same)
     path = drawn(tmp_path / "in/rs", write_series(tmp_path / "other", edit=reuse_uids, **same | tags))
     result = reduce(tmp_path / "in", tmp_path / "out")
-    assert result.written[0].record["structure_sets"] == []
+    assert copies(result.written[0]) == []
     assert result.refused[0].startswith(f"{path}: ")
     assert f"its {cause} differs" in result.refused[0]
 
@@ -92,7 +98,7 @@ def test_a_set_that_names_no_series_goes_to_the_one_that_fits(tmp_path, edit):
     write_series(tmp_path / "in/b other slices", slice_mm=2, FrameOfReferenceUID="1.2.5")
     write_series(tmp_path / "in/c other frame")
     result = reduce(tmp_path / "in", tmp_path / "out")
-    assert ([one.record["structure_sets"] for one in result.written], result.refused) == ([["RS1.dcm"], [], []], [])
+    assert ([copies(one) for one in result.written], result.refused) == ([["RS1.dcm"], [], []], [])
     (frame,) = assert_linked(result.written[0].path).ReferencedFrameOfReferenceSequence
     study_uid = datasets_in(tmp_path / "in/a")[0].StudyInstanceUID
     assert (frame.FrameOfReferenceUID, frame.RTReferencedStudySequence[0].ReferencedSOPInstanceUID) == (
@@ -113,7 +119,7 @@ def test_a_set_that_fits_two_series_or_none_is_named(tmp_path, edit, slice_mm, c
     )
     path = drawn(tmp_path / "in/rs", source, edit)
     result = reduce(tmp_path / "in", tmp_path / "out")
-    assert [one.record["structure_sets"] for one in result.written] == [[], []]
+    assert [copies(one) for one in result.written] == [[], []]
     assert result.refused[0].startswith(f"{path}: this structure set is not copied")
     assert cause in result.refused[0]
 
@@ -122,7 +128,7 @@ def test_a_set_that_names_an_absent_series_is_not_given_to_its_neighbour(tmp_pat
     write_series(tmp_path / "in", FrameOfReferenceUID="1.2.5")
     path = drawn(tmp_path / "in/rs", write_series(tmp_path / "other", FrameOfReferenceUID="1.2.5"))
     result = reduce(tmp_path / "in", tmp_path / "out")
-    assert result.written[0].record["structure_sets"] == []
+    assert copies(result.written[0]) == []
     assert result.not_ct == [f"{path}: a structure set for none of these series"]
 
 
@@ -164,7 +170,7 @@ def test_a_structure_set_goes_to_the_phase_that_it_was_drawn_on(tmp_path):
     )
     write_structure_set(tmp_path / "in/rs", paths[4:])
     written = reduce(tmp_path / "in", tmp_path / "out").written
-    assert [one.record["structure_sets"] for one in written] == [[], ["RS1.dcm"]]
+    assert [copies(one) for one in written] == [[], ["RS1.dcm"]]
 
 
 def test_a_truncated_structure_set_is_refused_alone(tmp_path):
@@ -172,4 +178,4 @@ def test_a_truncated_structure_set_is_refused_alone(tmp_path):
     path.write_bytes(path.read_bytes()[:-300])
     result = reduce(tmp_path / "in", tmp_path / "out")
     assert result.refused[0].startswith(f"{path}: truncated")
-    assert result.written[0].record["structure_sets"] == []
+    assert copies(result.written[0]) == []
