@@ -9,9 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from markeras.carm.simulator.anatomy import Anatomy
-from markeras.carm.simulator.scan import acquire, draw_scene
+from markeras.carm.simulator.scan import acquire, draw_scene, papers_c_arm
 from markeras.ct.files.series import read_even_volume
-from markeras.tomography.cone_geometry import ConeGeometry
 
 VIEWS, SEEDS = 100, (1, 2, 3)
 # For each seed, the name of a NIfTI file or DICOM folder, and the slices to take, counted from the feet.
@@ -42,7 +41,7 @@ def anatomy_of(folders, region, seed):
 
 
 def geometry_of(pixels):
-    return ConeGeometry.circular(views=VIEWS, shape=(pixels, pixels), pixel_mm=0.305 * 976 / pixels)
+    return papers_c_arm(VIEWS, pixels)
 
 
 def scene_of(anatomy, region, seed, pixels):

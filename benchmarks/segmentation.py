@@ -5,8 +5,9 @@ import time
 import numpy as np
 from carm_scans import scans
 
-from markeras.carm.api import THRESHOLD, segmentation_model
+from markeras.carm.api import segmentation_model
 from markeras.carm.files.projections import read_labelled
+from markeras.carm.learning.evaluate import THRESHOLDS
 from markeras.carm.learning.scores import mask_scores
 from markeras.carm.segmentation.inference import Segmenter
 
@@ -23,7 +24,7 @@ if __name__ == "__main__":
             start = time.perf_counter()
             percent = segmenter.percent(scan.views, scan.opening, window=window)
             seconds[window].append((time.perf_counter() - start) / len(percent))
-            scores[window].append([mask_scores(percent >= least, scan.masks)["iou"] for least in (THRESHOLD, 30, 55)])
+            scores[window].append([mask_scores(percent >= least, scan.masks)["iou"] for least in THRESHOLDS])
     for window, name in ((0, "One pass"), (128, "Sliding window")):
         print(
             f"{name}: {np.mean(seconds[window]):.3f} s a view; IoU at 5, 30, 55: {np.mean(scores[window], 0).round(4)}"

@@ -16,11 +16,10 @@ from markeras.carm.reconstruction.volume import volume_hu
 from markeras.carm.segmentation.inference import Segmenter, lit_pixels, scan_opening
 from markeras.errors import InputError
 from markeras.io.stacks import as_masks
-from markeras.networks.segmenter import SHIPPED_NAME, TASK
+from markeras.networks.segmenter import PAPERS_THRESHOLD, SHIPPED_NAME, TASK
 from markeras.networks.store import ModelFile, find_model, shipped_model
 from markeras.tomography.cone_geometry import ConeGeometry
 
-THRESHOLD = 5
 _SURE = 50
 
 
@@ -40,10 +39,15 @@ def segmentation_model(model: Path | str | None) -> ModelFile:
     return find_model(model or shipped_model(SHIPPED_NAME), TASK)
 
 
+def threshold_of(model: ModelFile, given: int | None) -> int:
+    return model.settings.get("threshold", PAPERS_THRESHOLD) if given is None else given
+
+
 def find_metal(
-    views: np.ndarray, geometry: ConeGeometry | None, model: ModelFile, *, threshold: int = THRESHOLD, window: int = 0
+    views: np.ndarray, geometry: ConeGeometry | None, model: ModelFile, *, threshold: int | None = None, window: int = 0
 ) -> Segmentation:
     """Network and check, on finite line integrals."""
+    threshold = threshold_of(model, threshold)
     if not 1 <= threshold <= 99:
         raise InputError(f"threshold: expected a percentage from 1 to 99, got {threshold}")
     if geometry is None:
@@ -126,7 +130,7 @@ def segment(
     geometry: ConeGeometry | ArrayLike | None = None,
     *,
     model: Path | str | None = None,
-    threshold: int = THRESHOLD,
+    threshold: int | None = None,
     trust_polarity: bool = False,
 ) -> np.ndarray:
     """Find the metal in projections.
@@ -143,7 +147,7 @@ def segment(
     model : str or Path, optional
         A model file or a training run's folder, in place of the shipped weights.
     threshold : int, optional
-        The least probability of metal, in percent.
+        The least probability of metal, in percent. By default it is the model's own.
     trust_polarity : bool, optional
         Accept views that look inverted, which otherwise raise `InputError`.
 

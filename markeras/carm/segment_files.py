@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from markeras import __version__
-from markeras.carm.api import Segmentation, find_metal, segmentation_model
+from markeras.carm.api import Segmentation, find_metal, segmentation_model, threshold_of
 from markeras.carm.check.consistency import Checked
 from markeras.carm.check.review import review
 from markeras.carm.files.output import own_folder
@@ -20,9 +20,12 @@ from markeras.io.stacks import Detector, read_masks, write_stack
 REPORT_VERSION = 1
 
 
-def segment_scan(scan: ScanInput, out: Path, *, model: Path | None, threshold: int, sliding: bool) -> dict[str, Any]:
+def segment_scan(
+    scan: ScanInput, out: Path, *, model: Path | None, threshold: int | None, sliding: bool
+) -> dict[str, Any]:
     """Returns the report. If that holds a `fault`, the checked masks are written as masks-rejected.tif."""
     network = segmentation_model(model)
+    threshold = threshold_of(network, threshold)
     with own_folder(out) as folder:
         stack, geometry = scan.line_integrals()
         window = network.settings["window"] if sliding else 0

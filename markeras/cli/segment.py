@@ -15,7 +15,11 @@ from markeras.cli import carm_options as shared
 @click.option("--no-check", is_flag=True, help="Leave out the consistency check, as for single radiographs.")
 @shared.exposure_options
 @shared.model_option
-@click.option("--threshold", type=click.IntRange(1, 99), default=5, help="The least probability of metal, in percent.")
+@click.option(
+    "--threshold",
+    type=click.IntRange(1, 99),
+    help="The least probability of metal, in percent.  [default: the model's own]",
+)
 @shared.sliding_option
 def segment(projections: Path, out: Path, no_check: bool, **options: Any) -> None:
     """Find the metal in C-arm PROJECTIONS and check it in 3D.

@@ -12,7 +12,8 @@ import click
     "--implants",
     metavar="KIND,...",
     default="",
-    help="Any of k-wire, screw, plate, t-plate, nail, prosthesis, cerclage, skin, outside.  [default: a random few]",
+    help="Any of k-wire, screw, plate, t-plate, contoured-plate, nail, prosthesis, pedicle-screws, cerclage, skin, "
+    "tool, outside.  [default: a random few]",
 )
 @click.option("--views", type=click.IntRange(1, 4000), default=400)
 @click.option("--pixels", type=click.IntRange(16, 4096), default=976, help="Along each side of a 298 mm detector.")
@@ -39,13 +40,10 @@ def simulate_scan(
     from markeras.carm.files.geometry_file import read_geometry
     from markeras.carm.simulate_files import patient_name, simulate_scans
     from markeras.carm.simulator.anatomy import Anatomy
+    from markeras.carm.simulator.scan import papers_c_arm
     from markeras.ct.files.series import only_series, read_even_volume
-    from markeras.tomography.cone_geometry import ConeGeometry
 
-    if geometry:
-        scanner = read_geometry(geometry, None)
-    else:
-        scanner = ConeGeometry.circular(views=views, shape=(pixels, pixels), pixel_mm=0.305 * 976 / pixels)
+    scanner = read_geometry(geometry, None) if geometry else papers_c_arm(views, pixels)
     kinds = [kind.strip().lower() for kind in implants.split(",") if kind.strip()]
     hu, spacing_mm, name = read_even_volume(volume)
     # DICOM names its patient. A volume has only its file's name, which data sets give to every case.

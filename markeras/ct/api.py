@@ -133,8 +133,8 @@ def reduce_with_findings(
 
     Parameters
     ----------
-    hu, pixel_mm, slice_mm, positions_mm, method, model
-        As for `reduce`.
+    hu, pixel_mm, slice_mm, positions_mm, method, model : as for `reduce`
+        The slices, their grid, and what corrects them.
     metal : array_like, optional
         A mask of the shape of `hu`. It is treated as metal, however faint it is.
     protect : array_like, optional

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import keras
 import numpy as np
-from keras import layers, ops
+from keras import ops
 
 from markeras.backend import Tensor
 from markeras.constants import AIR_HU, HU_RANGE
+from markeras.networks.residual_unet import build_residual_unet, unfolded
 
 LEVELS = 4
 SIZE_MULTIPLE = 2**LEVELS
@@ -53,18 +54,7 @@ class Outputs(NamedTuple):
 
 
 def build_guided_unet(widths: Sequence[int], blocks: Sequence[int], *, series: bool) -> keras.Model:
-    """`blocks` counts each level's residual blocks, on the way down and again on the way up."""
-    features = keras.Input((None, None, _FEATURES[series]))
-    x = layers.Conv2D(widths[0], 4, 2, "same")(features)
-    skips = []
-    for level, (width, count) in enumerate(zip(widths, blocks, strict=True)):
-        x = _residual_blocks(layers.Conv2D(width, 2, 2)(x) if level else x, count)
-        skips.append(x)
-    x = _residual_blocks(skips.pop(), blocks[-1])
-    for skip, count in zip(skips[::-1], blocks[-2::-1], strict=True):
-        x = _residual_blocks(layers.Add()([skip, layers.Conv2DTranspose(skip.shape[-1], 2, 2)(x)]), count)
-    maps = layers.Conv2D(4 * _MAPS[series], 3, padding="same")(x)
-    return keras.Model(features, layers.Activation("linear", dtype="float32")(maps), name="guided_unet")
+    return build_residual_unet(_FEATURES[series], _MAPS[series], widths, blocks, name="guided_unet")
 
 
 def sees_series(network: keras.Model) -> bool:
@@ -103,15 +93,12 @@ def encode(given: Inputs, *, series: bool) -> Tensor:
 
 def decode(maps: Tensor, given: Inputs) -> Outputs:
     """For a batch. A network for single slices knows no more of the metal than that it is solid, and no error."""
-    batch, rows, columns = ops.shape(given.nmar)
-    count = maps.shape[-1] // 4
-    phases = ops.reshape(maps, (batch, rows // 2, columns // 2, 2, 2, count))
-    full = ops.unstack(ops.reshape(ops.transpose(phases, (5, 0, 1, 3, 2, 4)), (count, batch, rows, columns)), count)
+    full = unfolded(maps)
     images = [ops.clip(given.artifact, *HU_RANGE), given.li, given.prior]
     odds = [ops.exp(ops.clip(logit - 1, -20.0, 20.0)) for logit in full[:3]]
     solid = 2 * full[4] - 6
     rest = [solid, solid, ops.zeros_like(solid)]
-    if count == _MAPS[True]:
+    if len(full) == _MAPS[True]:
         for logit, (tissue, _, distance_mm) in zip(full[5:7], _sides(given), strict=True):
             images.append(tissue)
             odds.append(ops.where(distance_mm > 0, ops.exp(ops.clip(logit - 2, -20.0, 20.0)), 0.0))
@@ -132,10 +119,3 @@ def _sides(given: Inputs) -> tuple[tuple[Tensor, Tensor, Tensor], ...]:
 def _compress(hu: Tensor, knee_hu: float) -> Tensor:
     """Linear up to the knee and a square root beyond it, so that faint streaks count beside strong ones."""
     return hu * ops.rsqrt(knee_hu * (knee_hu + ops.abs(hu)))
-
-
-def _residual_blocks(x: Tensor, count: int) -> Tensor:
-    for _ in range(count):
-        hidden = layers.Conv2D(x.shape[-1], 3, padding="same", activation="relu")(x)
-        x = layers.Add()([x, layers.Conv2D(x.shape[-1], 3, padding="same", use_bias=False)(hidden)])
-    return x

@@ -1,12 +1,17 @@
-"""The U-Net of Gottschalk et al. (2021), which finds metal in X-ray projections."""
+"""The networks that find metal in X-ray projections: the U-Net of Gottschalk et al. (2021), and a wider one."""
+
+from collections.abc import Sequence
 
 import keras
 from keras import layers, ops
 
 from markeras.backend import Tensor
+from markeras.networks.residual_unet import build_residual_unet, unfolded
 
 TASK = "segmentation"
 SHIPPED_NAME = "segment-128"
+# The least probability of metal, in percent, for a model that does not state its own.
+PAPERS_THRESHOLD = 5
 _FEATURES = 3
 
 
@@ -20,8 +25,27 @@ def features(line_integrals: Tensor) -> Tensor:
     return ops.stack([line_integrals / 2 - 1, *(2 * s * ops.rsqrt(0.02 + ops.abs(s)) for s in slopes)], axis=-1)
 
 
+def build_wide_segmenter(widths: Sequence[int]) -> keras.Model:
+    """It spends its work at half resolution and below, so it is both wider and sees further than the paper's."""
+    return build_residual_unet(_FEATURES, 1, widths, [1] * len(widths), name="wide_segmenter")
+
+
+def is_wide(network: keras.Model) -> bool:
+    return network.output_shape[-1] > 1
+
+
+def size_multiple(network: keras.Model) -> int:
+    return 2 ** (sum(isinstance(layer, layers.Conv2DTranspose) for layer in network.layers) + is_wide(network))
+
+
+def logits(output: Tensor) -> Tensor:
+    """[batch, rows, columns], from the output of either network."""
+    # The wide one starts from a chance of metal of 5%.
+    return output[..., 0] if output.shape[-1] == 1 else unfolded(output)[0] - 3
+
+
 def build_segmenter(*, levels: int = 4, filters: int = 8) -> keras.Model:
-    """From `features` to the logit of metal, for sizes that are multiples of 2 ** levels."""
+    """The paper's, for sizes that are multiples of 2 ** levels."""
 
     def block(x: Tensor, width: int) -> Tensor:
         for _ in range(2):

@@ -38,13 +38,13 @@ class ScanFolder:
         (self.path / ABOUT).write_text(json.dumps({"version": FORMAT_VERSION, **about}, indent=1))
 
 
-def find_scans(root: Path) -> list[ScanFolder]:
+def find_scans(root: Path, *, required: bool = True) -> list[ScanFolder]:
     """The scans at or under `root`, in the order of their paths."""
     folders = {
         path.parent
         for path in root.rglob("projections*")
         if path.stem == "projections" and not any(part.startswith(".") for part in path.relative_to(root).parts)
     }
-    if not folders:
+    if required and not folders:
         raise InputError(f"{root}: no scan here; a scan is a folder with projections, and masks or without-metal")
     return [ScanFolder(folder) for folder in sorted(folders)]

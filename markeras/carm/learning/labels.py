@@ -18,7 +18,7 @@ _SHOWN_VIEWS = 6
 @contextmanager
 def labels_inspected(source: Path, out: Path) -> Iterator[None]:
     """Refuse a bad measured scan before the block builds shards into `out`, and then add pictures of the labels."""
-    measured, pictures = [scan for scan in find_scans(source) if "physics" not in scan.about], {}
+    measured, pictures = [scan for scan in find_scans(source, required=False) if "physics" not in scan.about], {}
     for scan in tqdm(measured, "Labelling", leave=False, disable=None):
         some = read_labelled(scan, _SHOWN_VIEWS)
         if some.masks.mean() > MOST_METAL:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import keras
 import numpy as np
@@ -14,7 +15,7 @@ from markeras.carm import require_tensorflow
 from markeras.carm.detector.collimator import extend, find_opening, open_pixels
 from markeras.carm.detector.exposure import lambert_beer
 from markeras.errors import InputError
-from markeras.networks.segmenter import features
+from markeras.networks.segmenter import features, is_wide, logits, size_multiple
 from markeras.networks.store import ModelFile
 
 _WINDOWS_AT_ONCE = 8
@@ -28,7 +29,7 @@ def metal_probability(network: keras.Model, intensities: Tensor, i0: Tensor) -> 
 
     def one(pair: tuple[Tensor, Tensor]) -> Tensor:
         view = lambert_beer(*pair)
-        return _view_probability(lambda batch: _forward(network, batch), view, find_opening(view))
+        return _view_probability(partial(_forward, network), is_wide(network), view, find_opening(view))
 
     pairs = (intensities, tf.broadcast_to(i0, tf.shape(intensities)))
     return tf.map_fn(one, pairs, fn_output_signature=tf.TensorSpec((None, None)), parallel_iterations=2)
@@ -40,30 +41,40 @@ def levelled(view: Tensor, opening: Tensor) -> Tensor:
     return view - tf.reduce_min(tf.nn.avg_pool2d(view[None, ..., None], 8, 8, "VALID"))
 
 
-def _view_probability(forward: Predict, view: Tensor, opening: Tensor, slide: Predict | None = None) -> Tensor:
+def _view_probability(
+    forward: Predict, wide: bool, view: Tensor, opening: Tensor, slide: Predict | None = None
+) -> Tensor:
     shape, views = tf.shape(view), levelled(view, opening)[None]
     fine = (slide or forward)(views)[0]
     binning = (tf.reduce_min(shape) + _OVERVIEW_PIXELS // 2) // _OVERVIEW_PIXELS
 
     def with_overview() -> Tensor:
-        # A prosthesis is wider than the network sees. Binned, it fits; there, only what is likely metal counts.
+        # A prosthesis is wider than the paper's network sees. Binned, it fits; there, only what is likely metal counts.
         coarse = forward(tf.image.resize(views[..., None], shape // binning, "area")[..., 0])
         return tf.maximum(fine, (tf.image.resize(coarse[..., None], shape)[0, ..., 0] - 0.45) / 0.55)
 
-    return tf.where(open_pixels(opening, shape), tf.cond(binning > 1, with_overview, lambda: fine), 0.0)
+    return tf.where(
+        open_pixels(opening, shape), fine if wide else tf.cond(binning > 1, with_overview, lambda: fine), 0.0
+    )
 
 
 def _forward(network: keras.Model, views: Tensor) -> Tensor:
-    multiple = 2 ** sum(isinstance(layer, keras.layers.MaxPooling2D) for layer in network.layers)
+    multiple = size_multiple(network)
     rows, columns = tf.shape(views)[1], tf.shape(views)[2]
     for axis, count in ((1, rows), (2, columns)):
         # A mirror, as `tf.pad` would make it, but of any width.
         index = tf.range(count + -count % multiple) % (2 * count)
         views = tf.gather(views, tf.minimum(index, 2 * count - 1 - index), axis=axis)
-    return tf.sigmoid(network(features(views), training=False)[:, :rows, :columns, 0])
+    return tf.sigmoid(logits(network(features(views), training=False))[:, :rows, :columns])
 
 
 _find_opening = compiled(find_opening, xla=False)
+
+
+@partial(compiled, xla=False)
+def as_seen(view: Tensor, mask: Tensor, opening: Tensor) -> tuple[Tensor, Tensor]:
+    """A `levelled` view, and its mask continued behind the collimator in the same way."""
+    return levelled(view, opening), extend(mask, open_pixels(opening, tf.shape(view), fully_lit=True))
 
 
 def scan_opening(views: np.ndarray) -> np.ndarray:
@@ -85,7 +96,8 @@ class Segmenter:
         require_tensorflow()
         spec = [tf.TensorSpec((None, None, None))]
         self._forward = tf.function(lambda views: _forward(network, views), spec, autograph=False)
-        self._whole = compiled(lambda view, opening: _view_probability(self._forward, view, opening), xla=False)
+        self._of_view = partial(_view_probability, self._forward, is_wide(network))
+        self._whole = compiled(lambda view, opening: self._of_view(view, opening), xla=False)
 
     @staticmethod
     def of(model: ModelFile) -> "Segmenter":
@@ -115,9 +127,7 @@ class Segmenter:
             return np.asarray(self._whole(view, opening))
         if window < 4:
             raise InputError(f"window: expected at least 4 pixels, got {window}")
-        return np.asarray(
-            _view_probability(self._forward, view, opening, lambda batch: self._slide(batch[0].numpy(), window)[None])
-        )
+        return np.asarray(self._of_view(view, opening, lambda batch: self._slide(batch[0].numpy(), window)[None]))
 
     def _slide(self, view: np.ndarray, window: int) -> np.ndarray:
         """The mean over the windows that hold each pixel. The last windows end at the edge."""

@@ -30,6 +30,7 @@ class Physics:
     heavy_scatter: float = 0.0  # adds this many times the view, blurred by a fifth of its width
     round_field: bool = False  # an image intensifier's: octagonal blades, black corners and a grey border
     saturation: float = 0.0  # the share of the intensity in air at which the detector saturates; 0 for never
+    metal_blur_pixels: float = 0.0  # softens the implants' edges, as a model made of voxels does
 
     @staticmethod
     def drawn(rng: np.random.Generator) -> "Physics":
@@ -37,7 +38,7 @@ class Physics:
             kvp=int(rng.choice([kvp for kvp in KVP if 60 <= kvp <= 130])),
             aluminium_mm=rng.uniform(2.5, 7),
             copper_mm=float(rng.choice([0, 0.1, 0.3])),
-            photons=log_uniform(rng, 4e3, 1e6),
+            photons=log_uniform(rng, 2e3, 1e6),
             scatter=log_uniform(rng, 0.01, 0.4) * (rng.random() < 0.85),
             blur_pixels=rng.uniform(0.3, 0.9) * (rng.random() < 0.75),
             electronic_noise=rng.uniform(0, 4),
@@ -46,6 +47,7 @@ class Physics:
             heavy_scatter=log_uniform(rng, 0.2, 3) * (rng.random() < 0.3),
             round_field=bool(rng.random() < 0.15),
             saturation=log_uniform(rng, 0.2, 0.9) * (rng.random() < 0.2),
+            metal_blur_pixels=log_uniform(rng, 0.5, 2.5) * (rng.random() < 0.12),
         )
 
 

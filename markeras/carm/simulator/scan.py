@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from markeras.carm.simulator.anatomy import Anatomy, made_up_body, made_up_bones, plastics
@@ -56,6 +57,11 @@ class Scene:
         poses = np.tile(self.pose, (len(sway), 1, 1))
         poses[:, :3, 3] += np.outer(sway, self.motion_mm[0] * along + self.motion_mm[1] * across)
         return poses
+
+
+def papers_c_arm(views: int, pixels: int) -> ConeGeometry:
+    """With its detector of 298 mm binned to so many pixels a side."""
+    return ConeGeometry.circular(views=views, shape=(pixels, pixels), pixel_mm=0.305 * 976 / pixels)
 
 
 def draw_scene(
@@ -121,6 +127,9 @@ def acquire(scene: Scene, rng: np.random.Generator, *, without_metal: bool = Tru
             )
             for name in sorted({implant.metal for implant in scene.implants})
         }
+        if physics.metal_blur_pixels:
+            width = physics.metal_blur_pixels * physics.samples
+            metal = {name: ndimage.gaussian_filter(mm, width, truncate=2.5) for name, mm in metal.items()}
         rays = np.flatnonzero(sum(metal.values()) > 0)
         row, column = np.divmod(rays, shape[1] * physics.samples)
         pixels = row // physics.samples * shape[1] + column // physics.samples

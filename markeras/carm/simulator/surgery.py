@@ -7,7 +7,8 @@ import numpy as np
 
 from markeras.carm.simulator.anatomy import Anatomy
 from markeras.errors import InputError
-from markeras.simulation.implants import hardware
+from markeras.simulation.implants import hardware, orthopaedics
+from markeras.simulation.shapes import Metal
 from markeras.simulation.solids import Solid, frame, unit
 
 _UP = np.array([0.0, 0.0, 1.0])
@@ -22,6 +23,9 @@ _WEIGHTS = {
     "cerclage": 0.7,
     "skin": 2,
     "outside": 1.5,
+    "contoured-plate": 1.5,
+    "pedicle-screws": 1.2,
+    "tool": 1.2,
 }
 KINDS = tuple(_WEIGHTS)
 
@@ -81,6 +85,15 @@ def _place(kind: str, site: Site, rng: np.random.Generator) -> list[Solid]:
             return hip["head"] + hip["stem"] + (hip["cup"] if rng.random() < 0.67 else [])
         case "cerclage":
             return hardware.cerclage(bone, axes, float(np.linalg.norm(site.anatomy.cortex(bone, axes[0]) - bone)), rng)
+        case "contoured-plate":
+            return hardware.contoured_plate(site.anatomy.cortex(bone, axes[0]), axes, rng)
+        case "pedicle-screws":
+            pose = np.eye(4)
+            pose[:3, :3], pose[:3, 3] = axes.T, bone
+            metals = (part for part in orthopaedics.screws(rng) if isinstance(part, Metal))
+            return [solid.transformed(pose) for part in metals for solid in part.shape.solids]
+        case "tool":
+            return hardware.tool(rng.normal(site.anatomy.cortex(bone, outwards), 10), outwards, rng)
         case "skin":
             return _on_skin(site.anatomy, bone, axes, rng)
         case _:

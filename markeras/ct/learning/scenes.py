@@ -12,7 +12,7 @@ from markeras.simulation.implants.devices import surprises
 from markeras.simulation.implants.placement import Survey
 from markeras.simulation.scanner import Scanner, draw_scanner, zhang_yu_scanner
 from markeras.simulation.scene import Scene, compose
-from markeras.simulation.shapes import Metal, Part, moved
+from markeras.simulation.shapes import Metal, Part, Shape, moved
 
 _VISIBLE_HU = 2500
 _TRIES = 4
@@ -40,12 +40,17 @@ def draw_scene(clean: np.ndarray, pixel_mm: float, z_mm: np.ndarray, data: Slice
             x_mm, y_mm, _ = centres[np.abs(centres[:, 2]).argmin()]
             parts = _beside(survey, x_mm, y_mm, data, rng) + parts
         if data.simulation == "zhang-yu":
-            material = str(rng.choice(_ZHANG_YU_METALS))
-            parts = [replace(part, material=material) if isinstance(part, Metal) else part for part in parts]
+            parts = _as_a_binary_image(parts, str(rng.choice(_ZHANG_YU_METALS)))
         scene = compose(clean, pixel_mm, z_mm, parts, scanner, rng)
         if (scene.metal_hu + scene.clean).max() > _VISIBLE_HU:
             break
     return scene
+
+
+def _as_a_binary_image(parts: list[Part], material: str) -> list[Part]:
+    """The paper's implants are drawn as masks of one metal, so they are solid, and bring no plastic, packing or air."""
+    shapes = (part.shape for part in parts if isinstance(part, Metal))
+    return [Metal(Shape([replace(solid, holes=()) for solid in shape.solids]), material) for shape in shapes]
 
 
 def _beside(survey: Survey, x_mm: float, y_mm: float, data: SliceData, rng: Generator) -> list[Part]:

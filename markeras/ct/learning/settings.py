@@ -29,6 +29,7 @@ class SliceData:
     simulation: Literal["varied", "zhang-yu"] = "varied"
     kvp: int = 0
     hu_range: tuple[float, ...] = ()
+    pelvis_only: bool = False
     coarse_share: float = 0.0
     prior_from: str = "unet"
     not_metal: dict[str, tuple[int, int]] = field(default_factory=dict)

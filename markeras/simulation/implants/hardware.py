@@ -66,6 +66,51 @@ def plate(joints: np.ndarray, normal: np.ndarray, width: float, thickness: float
     return parts
 
 
+def contoured_plate(centre: np.ndarray, axes: np.ndarray, rng: Random) -> list[Solid]:
+    """A plate that thins towards its rim, with holes and screws. The first axis points away from the bone."""
+    normal, side, along = axes
+    half = np.array([rng.uniform(6, 20), rng.uniform(25, 80), rng.uniform(1, 3)])
+    flat, columns = (side, along, normal), (-0.4, 0.4) if half[0] > 12 else (0,)
+    places = [
+        centre + side * across * half[0] + along * step
+        for across in columns
+        for step in np.arange(-0.7 * half[1], 0.7 * half[1], rng.uniform(9, 16))
+    ]
+    holes = [Solid.rod(place - 5 * normal, place + 5 * normal, rng.uniform(1.2, 2.6)) for place in places]
+    parts = [Solid.at("ball", centre, half, flat, holes)]
+    for place in places:
+        if rng.random() < 0.3:
+            parts += screw(place, unit(rng.normal(-normal, 0.2)), rng.uniform(18, 70), rng.uniform(1.3, 2.6), rng)
+    return parts
+
+
+def tool(tip: np.ndarray, outwards: np.ndarray, rng: Random) -> list[Solid]:
+    """A retractor's blade, a pair of forceps, a drill in its sleeve, or a fixator's pins with their bar and clamps."""
+    side, flat, _ = frame(outwards, rng.normal(size=3))
+    length = rng.uniform(70, 200)
+    match rng.integers(4):
+        case 0:
+            half = (rng.uniform(4, 22), rng.uniform(0.4, 1.5), length / 2)
+            return [Solid.at("box", tip + outwards * length / 2, half, (side, flat, outwards))]
+        case 1:
+            spread, radius = rng.uniform(0.04, 0.25), rng.uniform(1.2, 2.5)
+            arms = [unit(outwards + sign * spread * side) for sign in (-1, 1)]
+            shanks = [wire(tip + 25 * outwards + np.outer((-25, length), arm), radius) for arm in arms]
+            rings = [cerclage(tip + 25 * outwards + (length + 11) * arm, frame(flat), 11, rng) for arm in arms]
+            return [solid for part in shanks + rings for solid in part]
+        case 2:
+            radius, start = rng.uniform(1, 2.5), rng.uniform(10, 50)
+            sleeve = wire(tip + np.outer((start, length), outwards), radius + rng.uniform(0.7, 3), radius)
+            chuck = Solid.rod(tip + outwards * length, tip + outwards * (length + 60), rng.uniform(8, 20))
+            return [*wire(tip + np.outer((0, length), outwards), radius), *sleeve, chuck]
+        case _:
+            ends = tip + outwards * length / 2 + np.outer(np.arange(-1, 3), side) * rng.uniform(20, 45)
+            radius, clamp = rng.uniform(1.5, 3), rng.uniform(5, 11, 3)
+            pins = [wire(end + np.outer((-length / 2 - 30, 20), outwards), radius) for end in ends]
+            clamps = [Solid.at("box", end, clamp, (side, flat, outwards)) for end in ends]
+            return [*(solid for pin in pins for solid in pin), *clamps, *wire(ends[[0, -1]], rng.uniform(3, 6))]
+
+
 def nail(start: np.ndarray, end: np.ndarray, rng: Random) -> list[Solid]:
     """An intramedullary nail, with locking screws through its end."""
     radius, along = rng.uniform(4, 6.5), unit(end - start)
