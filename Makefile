@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/markeras demo
 
 test: .venv/installed-test
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .

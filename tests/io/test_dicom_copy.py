@@ -43,7 +43,7 @@ def test_private_values_come_through_byte_for_byte(tmp_path, syntax):
 
     paths = write_series(tmp_path / "in", SpecificCharacterSet="ISO_IR 192", edit=edit)
     encoded = [append_private(path, syntax.is_implicit_VR) for path in paths]
-    outputs = sorted(only_output(reduce(tmp_path / "in", tmp_path / "out")).iterdir())
+    outputs = sorted(only_output(reduce(tmp_path / "in", tmp_path / "out")).glob("CT*"))
     assert [one in path.read_bytes() for one, path in zip(encoded, outputs, strict=True)] == [True] * 4
 
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from markeras.backend import Tensor, compiled
 from markeras.carm import require_tensorflow
-from markeras.carm.check.voting import MAX_METAL_VOXELS, TOO_MUCH_METAL, Ballot, elect
+from markeras.carm.check.voting import MAX_METAL_VOXELS, TOO_MUCH_METAL, VoteInputs, consistent_voxels
 from markeras.carm.morphology import close, dilate
 from markeras.errors import InputError
 from markeras.tomography.cone_geometry import ConeGeometry, VoxelGrid
@@ -69,7 +69,7 @@ def check(
         raise InputError(f"{grid.shape[0]} voxels a side are past the limit of {MAX_VOXELS}; use larger voxels")
     visible = np.ones(masks.shape[1:], bool) if visible is None else visible
     metal = vote(masks, geometry, grid, visible, agreement, coverage_deg)
-    return Checked(shadows(masks, geometry, grid, metal, tolerance_mm), metal, grid, geometry)
+    return Checked(reprojected_masks(masks, geometry, grid, metal, tolerance_mm), metal, grid, geometry)
 
 
 def vote(
@@ -91,7 +91,7 @@ def vote(
         raise TooMuchMetalError(message) from error
 
 
-def shadows(
+def reprojected_masks(
     masks: np.ndarray, geometry: ConeGeometry, grid: VoxelGrid, metal: np.ndarray, tolerance_mm: float
 ) -> np.ndarray:
     """The masks that are consistent with the voxels of `metal`."""
@@ -100,7 +100,7 @@ def shadows(
         np.int32(grid.shape[0]),
         np.int32(tolerance_mm / geometry.isocentre_pixel_mm),
     )
-    return _shadows(masks, geometry.matrices, metal, *map(tf.constant, settings)).numpy()
+    return _reprojected(masks, geometry.matrices, metal, *map(tf.constant, settings)).numpy()
 
 
 def checked_masks(masks: Tensor, matrices: Tensor) -> Tensor:
@@ -110,7 +110,7 @@ def checked_masks(masks: Tensor, matrices: Tensor) -> Tensor:
     settings = (tf.constant(AGREEMENT, tf.float64), tf.constant(COVERAGE_DEG, tf.float64))
     grid = default_grid(matrices, tf.shape(masks))
     metal = _vote_graph(masks, matrices, tf.ones_like(masks[0]), *settings, *grid)
-    return _shadows_graph(masks, matrices, metal, *grid, tf.constant(0))
+    return _reprojected_graph(masks, matrices, metal, *grid, tf.constant(0))
 
 
 def default_grid(
@@ -164,12 +164,12 @@ def _vote_graph(
     voxels: Tensor,
 ) -> Tensor:
     weights, least_weight = view_weights(matrices, coverage_deg)
-    return elect(
-        Ballot(masks, visible, _by_index(matrices, voxel_mm, voxels), weights, least_weight, agreement), voxels
+    return consistent_voxels(
+        VoteInputs(masks, visible, _by_index(matrices, voxel_mm, voxels), weights, least_weight, agreement), voxels
     )
 
 
-def _shadows_graph(
+def _reprojected_graph(
     masks: Tensor, matrices: Tensor, metal: Tensor, voxel_mm: Tensor, voxels: Tensor, tolerance_pixels: Tensor
 ) -> Tensor:
     by_index = _by_index(matrices, voxel_mm, voxels)
@@ -184,8 +184,8 @@ def _shadows_graph(
 
 _vote = compiled(_vote_graph, xla=False)
 # The number of voxels differs at every call, and one trace serves them all.
-_shadows = tf.function(
-    _shadows_graph,
+_reprojected = tf.function(
+    _reprojected_graph,
     autograph=False,
     input_signature=[
         tf.TensorSpec((None, None, None), tf.bool),

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from markeras.carm.check.consistency import Checked, TooMuchMetalError, check, default_grid, shadows, vote
+from markeras.carm.check.consistency import Checked, TooMuchMetalError, check, default_grid, reprojected_masks, vote
 from markeras.carm.check.neighbours import largest_nearby
 from markeras.tomography.cone_geometry import ConeGeometry, VoxelGrid
 
@@ -49,10 +49,10 @@ def tolerant_check(masks: np.ndarray, sure: np.ndarray, geometry: ConeGeometry, 
         return first
     outlined = metal & (marked >= np.maximum(_FILLING_AGREEMENT, _FILLING_PEAK_SHARE * peak))
     everything = _union(first, voxels[metal])
-    checked = shadows(masks, geometry, first.grid, everything, TOLERANCE_MM)
+    checked = reprojected_masks(masks, geometry, first.grid, everything, TOLERANCE_MM)
     if (outlined != metal).any():
         checked &= masks
-        checked |= shadows(masks, geometry, first.grid, _union(first, voxels[outlined]), TOLERANCE_MM)
+        checked |= reprojected_masks(masks, geometry, first.grid, _union(first, voxels[outlined]), TOLERANCE_MM)
     before, after = (int(np.count_nonzero(masks & kept)) for kept in (first.masks, checked))
     return replace(first, masks=checked, voxels=everything, mended_share=1 - before / max(after, 1))
 

@@ -22,7 +22,7 @@ _CHUNK = 4096
 
 
 @dataclass(frozen=True)
-class Ballot:
+class VoteInputs:
     """Only the `visible` pixels of `masks` vote. `matrices` take a voxel's (z, y, x, 1) index to its pixel.
 
     A voxel needs a hit in the share `agreement` of the views that see it, whose `weights` must sum to `least_weight`.
@@ -36,19 +36,19 @@ class Ballot:
     agreement: Tensor
 
 
-def elect(ballot: Ballot, voxels: Tensor) -> Tensor:
+def consistent_voxels(inputs: VoteInputs, voxels: Tensor) -> Tensor:
     """(count, 3): the index of each voxel that wins the vote, in a cube of `voxels` a side."""
     # Mapping over the views' numbers spares a copy of the whole stack.
-    shape = tf.shape(ballot.masks)
-    metal = tf.map_fn(lambda view: _summed_cells(ballot.masks[view] & ballot.visible, False), tf.range(shape[0]))
-    blind = _summed_cells(~ballot.visible, True)
-    coarse = tf.cast(ballot.matrices, tf.float32)
+    shape = tf.shape(inputs.masks)
+    metal = tf.map_fn(lambda view: _summed_cells(inputs.masks[view] & inputs.visible, False), tf.range(shape[0]))
+    blind = _summed_cells(~inputs.visible, True)
+    coarse = tf.cast(inputs.matrices, tf.float32)
     line = tf.range(0, voxels, _LARGEST_BLOCK)
     corners = tf.reshape(tf.stack(tf.meshgrid(line, line, line, indexing="ij"), -1), (-1, 3))
 
     def refine(size: Tensor, corners: Tensor) -> tuple[Tensor, Tensor]:
         half = tf.cast(size - 1, tf.float32) / 2
-        corners, _ = _count(ballot, corners, lambda *chunk: _count_blocks(*chunk, metal, blind, coarse, half))
+        corners, _ = _count(inputs, corners, lambda *chunk: _count_blocks(*chunk, metal, blind, coarse, half))
         # Blocks of 2 would cost more to test than they save.
         last = size == 4
         offsets = tf.cond(last, lambda: _cube(4), lambda: _cube(2) * (size // 2))
@@ -60,27 +60,27 @@ def elect(ballot: Ballot, voxels: Tensor) -> Tensor:
     start, invariants = (tf.constant(_LARGEST_BLOCK), corners), (tf.TensorShape([]), tf.TensorShape([None, 3]))
     _, corners = tf.while_loop(lambda size, _: size > 1, refine, start, invariants)
     tables = (
-        tf.reshape(ballot.masks, (-1,)),
-        tf.reshape(ballot.visible, (-1,)),
+        tf.reshape(inputs.masks, (-1,)),
+        tf.reshape(inputs.visible, (-1,)),
         shape,
-        ballot.matrices,
-        ballot.weights,
+        inputs.matrices,
+        inputs.weights,
     )
-    winners, counts = _count(ballot, corners, lambda *chunk: _count_voxels(*chunk, *tables))
-    return winners[counts[2] >= ballot.least_weight]
+    winners, counts = _count(inputs, corners, lambda *chunk: _count_voxels(*chunk, *tables))
+    return winners[counts[2] >= inputs.least_weight]
 
 
 def _cube(side: int) -> Tensor:
     return tf.constant(np.argwhere(np.ones((side,) * 3)), tf.int32)
 
 
-def _count(ballot: Ballot, points: Tensor, kernel: Callable[..., Tensor]) -> tuple[Tensor, Tensor]:
+def _count(inputs: VoteInputs, points: Tensor, kernel: Callable[..., Tensor]) -> tuple[Tensor, Tensor]:
     """The points that are not outvoted, and their (hits, misses, weight). Each round's views span the whole scan."""
-    views = tf.shape(ballot.matrices)[0]
+    views = tf.shape(inputs.matrices)[0]
     order = tf.argsort(tf.range(views) * 40503 % 65536)
-    first = tf.minimum(tf.cast(2.5 * (1 - ballot.agreement) * tf.cast(views, tf.float64), tf.int32) + 2, views)
+    first = tf.minimum(tf.cast(2.5 * (1 - inputs.agreement) * tf.cast(views, tf.float64), tf.int32) + 2, views)
     ends = tf.stack([0, first, tf.minimum(2 * first, views), views])
-    least_views = tf.cast(ballot.least_weight // tf.maximum(tf.reduce_max(ballot.weights), 1), tf.float64)
+    least_views = tf.cast(inputs.least_weight // tf.maximum(tf.reduce_max(inputs.weights), 1), tf.float64)
 
     def vote(turn: Tensor, points: Tensor, counts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         total = tf.shape(points)[0]
@@ -91,7 +91,7 @@ def _count(ballot: Ballot, points: Tensor, kernel: Callable[..., Tensor]) -> tup
         )
         counts += tf.reshape(tf.transpose(votes, (1, 0, 2)), (3, -1))[:, :total]
         best, misses = tf.cast(counts[0] + views - ends[turn + 1], tf.float64), tf.cast(counts[1], tf.float64)
-        alive = tf.where((best > 0) & (best + 1e-9 >= ballot.agreement * tf.maximum(best + misses, least_views)))[:, 0]
+        alive = tf.where((best > 0) & (best + 1e-9 >= inputs.agreement * tf.maximum(best + misses, least_views)))[:, 0]
         return turn + 1, tf.gather(points, alive), tf.gather(counts, alive, axis=1)
 
     start = (tf.constant(0), points, tf.zeros((3, tf.shape(points)[0]), tf.int32))
