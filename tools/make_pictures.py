@@ -1,8 +1,8 @@
-"""Draw the manual's pictures from phantoms, into docs/. Needs matplotlib, and Chromium for the report's."""
+"""Draw the manual's pictures from phantoms, into docs/. Needs the test extra, and Chromium."""
 
 import os
 import shutil
-import subprocess
+import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -10,6 +10,7 @@ import click
 import matplotlib.pyplot as plt
 import numpy as np
 from PIL import Image
+from selenium import webdriver
 
 import markeras
 from markeras.ct.structures.outlines import outlines
@@ -26,7 +27,7 @@ WHOLE, MIDDLE = np.s_[100:412, 20:492], np.s_[176:336, 176:336]
 
 def scanned(parts, **scanner):
     scanner = helical_scanner(SLICE_MM, **scanner)
-    return scan_with([markeras.pelvis_phantom().hu] * SLICES, PIXEL_MM, parts, scanner, np.random.default_rng(0))
+    return scan_with([PHANTOM] * SLICES, PIXEL_MM, parts, scanner, np.random.default_rng(0))
 
 
 def panels(images, columns, **style):
@@ -60,7 +61,7 @@ def correction(model):
 def contours(model):
     scan, at = scanned(tandem_and_ovoids()), (SLICES // 2, *MIDDLE)
     found = markeras.reduce_with_findings(scan.artifact, PIXEL_MM, slice_mm=SLICE_MM, model=model)
-    images = {"The scan": scan.artifact[at], "Metal (red), uncertain (yellow)": found.hu[at]}
+    images = {"The scan": scan.artifact[at], "Corrected, with its contours": found.hu[at]}
     _, ours, true = panels(images | {"The truth, with the true metal": scan.clean[at]}, 3, **TISSUE)
     draw_outlines(ours, found.metal[at], "red")
     draw_outlines(true, scan.share[at] >= 0.5, "red")
@@ -111,10 +112,15 @@ def report(model, path):
         markeras.write_series(scratch / "in", hu, PIXEL_MM, slice_mm=SLICE_MM, description="Pelvis phantom")
         markeras.reduce_folder(scratch / "in", scratch / "out", model=model)
         (page,) = scratch.glob("out/*/*/report.html")
-        flags = "--headless --disable-gpu --disable-background-networking --window-size=1280,760"
-        flags += " --virtual-time-budget=5000" + " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-        places = [f"--user-data-dir={scratch / 'profile'}", f"--screenshot={path}", page.as_uri()]
-        subprocess.run([shutil.which("chromium"), *flags.split(), *places], check=True, capture_output=True)
+        options = webdriver.ChromeOptions()
+        options.binary_location = shutil.which("chromium")
+        flags = "--headless --disable-gpu --disable-background-networking --window-size=1280,800"
+        for flag in (flags + " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)).split():
+            options.add_argument(flag)
+        with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as browser:
+            browser.get(page.as_uri())
+            time.sleep(3)  # the page unpacks its pictures
+            browser.save_screenshot(path)
 
 
 @click.command(help=__doc__)
@@ -130,8 +136,7 @@ def main(names, model, out):
         else:
             figures[name](model)
             plt.savefig(path, dpi=100)
-        # A palette makes the file a third of the size.
-        Image.open(path).convert("RGB").quantize(128).save(path, optimize=True)
+        Image.open(path).convert("RGB").save(path, optimize=True)
 
 
 if __name__ == "__main__":

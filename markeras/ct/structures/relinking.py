@@ -131,7 +131,9 @@ def write_relinked(source: Path, derived: DerivedDicom, path: Path, added: Seque
         description = f"{derived.derivation.prefix} {text(dataset, 'SeriesDescription')}"
         elements = copied(dataset, implicit, STALE | _APPROVAL) | new_identity(dataset, new_uid(), description)
     elements |= plain(SOPClassUID=RTStructureSetStorage, SOPInstanceUID=new_uid(), ApprovalStatus="UNAPPROVED")
-    write_dicom(path, elements, implicit)
+    # Many exporters leave these out, and validators ask for them.
+    required = plain(OperatorsName="", PositionReferenceIndicator="", FrameOfReferenceUID=frame_uid)
+    write_dicom(path, required | elements, implicit)
 
 
 def _frame_uids(dataset: Dataset) -> list[str]:

@@ -102,6 +102,7 @@ def test_the_users_contours_stay_and_keep_their_names(tmp_path):
     assert [(one.ROINumber, one.ROIName) for one in copy.StructureSetROISequence] == [(7, "METAL_1"), (8, "Metal_1_2")]
     before, after = ([one.ContourData for one in set_.ROIContourSequence[0].ContourSequence] for set_ in (own, copy))
     assert before == after
+    assert (copy.OperatorsName, copy.FrameOfReferenceUID) == ("", datasets_in(output)[0].FrameOfReferenceUID)
     np.testing.assert_array_equal(masks_in(output)["Metal_1_2"], body() >= 2500)
 
 
