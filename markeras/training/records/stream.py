@@ -8,7 +8,8 @@ import tensorflow as tf
 from markeras.training.records.patches import DRAWS, Focus, crop_patches
 from markeras.training.records.schema import decode
 
-_OPEN_SHARDS = 16
+# A shard holds a few scans of one patient. With few open, the weights drift towards whichever are being read.
+_OPEN_SHARDS = 128
 _MIXED_EXAMPLES = 48
 
 
