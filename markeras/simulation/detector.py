@@ -20,10 +20,10 @@ def water_correction(scanner: Scanner) -> np.polynomial.Polynomial:
 
 def scatter_share(primary: np.ndarray, beam: Beam, scanner: Scanner, rng: Generator) -> np.ndarray:
     """Scatter as a share of each ray's primary. Being smooth, it counts for most where the body is thickest."""
-    wander = _round_the_turn(beam, 1, rng) * scanner.scatter_wander
-    depth = -np.log(primary)
-    level = scanner.scatter * np.exp(scanner.scatter_flatness * (depth - depth.mean()))
-    return np.clip(level * (np.exp(wander[:, None]) - scanner.scatter_overcorrection), -0.5, 1)
+    depth = np.log(primary).mean() - np.log(primary)
+    wander = _round_the_turn(beam, 1, rng)[:, None] * scanner.scatter_wander + scanner.scatter_tilt * depth
+    level = scanner.scatter * np.exp(scanner.scatter_flatness * depth)
+    return np.clip(level * (np.exp(wander) - scanner.scatter_overcorrection), -0.5, 1)
 
 
 def waver(
@@ -60,8 +60,9 @@ def detect(
     expected = in_air * primary * (passed + scatter)
     arriving = in_air * primary * (passed + abs(scatter))
     noise = rng.poisson(arriving) - arriving + rng.normal(0, scanner.electronic_noise, expected.shape)
-    # The real slice already holds the noise of the scan without metal.
-    counts = expected + noise * np.sqrt(1 - passed)
     # No correction takes away more than a part of what was detected.
     floor = np.minimum(np.maximum(scanner.least_photons, _LEAST_LEFT * arriving * (scatter < 0)), in_air * primary)
+    relative = np.sqrt(arriving + scanner.electronic_noise**2) / np.maximum(expected, floor)
+    # The real slice already holds the noise of the scan without metal.
+    counts = expected + noise * np.sqrt(1 - passed) / np.maximum(relative / scanner.most_noise, 1)
     return np.maximum(counts, floor) / (in_air * (1 + scatter))

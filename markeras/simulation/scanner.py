@@ -1,7 +1,7 @@
 """A CT scanner's tube, detector and reconstruction, and the range of real ones that training draws from."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -62,6 +62,11 @@ class Scanner:
         By how many rows the table moves in one turn of a helical scan. 0 is an axial scan.
     wobble : float
         By how many rows the cone's slant moves the slice up and down in a turn.
+    scatter_tilt : float
+        How the scatter's variation follows the body's line integral, so that a correction overshoots in thick views
+        and falls short in thin ones, or the reverse.
+    most_noise : float
+        The relative noise to which an adaptive filter limits starved rays.
 
     Examples
     --------
@@ -92,6 +97,8 @@ class Scanner:
     rows_per_slice: int = 1
     rows_per_turn: float = 0.0
     wobble: float = 0.0
+    scatter_tilt: float = 0.0
+    most_noise: float = math.inf
 
     def __post_init__(self) -> None:
         if not (self.slice_mm > 0 and self.rows_per_slice >= 1):
@@ -155,6 +162,17 @@ def draw_scanner(rng: Generator, pixel_mm: float, slice_mm: float) -> Scanner:
         scatter_wander=rng.uniform(0, 1.2),
         scatter_overcorrection=rng.uniform(0.3, 1.7) * (rng.random() < 0.5),
         waver=log_uniform(rng, 0.015, 0.25) * (rng.random() < 0.7),
+    )
+
+
+def harsher(scanner: Scanner, rng: Generator) -> Scanner:
+    """The scanner with strong, smooth streaks: more scatter, worse corrections, and mostly a filter for the noise."""
+    return replace(
+        scanner,
+        scatter=log_uniform(rng, 0.015, 0.4),
+        scatter_tilt=rng.normal(0, 0.6),
+        waver=log_uniform(rng, 0.025, 0.3) * (rng.random() < 0.7),
+        most_noise=log_uniform(rng, 0.02, 0.4) if rng.random() < 0.75 else math.inf,
     )
 
 

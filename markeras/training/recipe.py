@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from pathlib import Path
 from typing import Any, Literal
@@ -36,6 +36,7 @@ class Training:
     start_from: str = ""
     average_steps: int = 0
     stages: tuple[int, ...] = ()
+    data_from: dict[int, dict[str, Any]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         counts = ("steps", "batch_size", "patch_size", "patches_per_example", "validate_every", "validation_batches")
@@ -68,6 +69,11 @@ class Recipe:
         """With a stored network's settings wherever the recipe states none."""
         unstated = {name: stored[name] for name in self.task.inherited if name in stored and name not in self.stated}
         return replace(self, task=parse_settings(type(self.task), as_table(self.task) | unstated))
+
+    def data_at(self, step: int) -> Any:
+        """The [data] with every change that `data_from` makes up to this step."""
+        changes = (table for start, table in sorted(self.training.data_from.items()) if start <= step)
+        return parse_settings(type(self.data), reduce(overlay, changes, as_table(self.data)))
 
     def as_json(self) -> dict[str, Any]:
         tables = dict(zip(_TABLES, map(as_table, (self.task, self.data, self.training)), strict=True))
@@ -107,4 +113,8 @@ def _parse(path: Path, document: dict[str, Any], tasks: Mapping[str, type[Task]]
         raise InputError(f"patch_size must be a multiple of {kind.patch_multiple}; got {training.patch_size}")
     task = parse_settings(kind, document.get("network", {}))
     data: Any = parse_settings(kind.data_settings, document.get("data", {}))
-    return Recipe(path, name, task, data, training, frozenset(document.get("network", {})))
+    recipe = Recipe(path, name, task, data, training, frozenset(document.get("network", {})))
+    # A mistake in a late stage must not wait hours to be found.
+    for start in training.data_from:
+        recipe.data_at(start)
+    return recipe

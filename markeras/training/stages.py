@@ -36,5 +36,6 @@ def remaining_stages(
         if model and not model.exists():
             shutil.rmtree(run / RECORDS, ignore_errors=True)
             save_weights(model)
-        settings = recipe.task.in_stage(recipe.data, number, (end - start) / steps, model) if starts else recipe.data
+        settings = recipe.data_at(start)
+        settings = recipe.task.in_stage(settings, number, (end - start) / steps, model) if starts else settings
         yield Stage(number, end, replace(recipe, data=settings))

@@ -8,7 +8,7 @@ from scipy import ndimage
 import markeras
 from markeras.errors import InputError
 from markeras.simulation.artifact import scan_changes_mm
-from markeras.simulation.detector import water_correction
+from markeras.simulation.detector import scatter_share, water_correction
 from markeras.simulation.insertion import scan_with
 from markeras.simulation.materials import attenuation_per_mm, water_and_bone
 from markeras.simulation.phantoms import FIELD_MM, pelvis, tandem_and_ovoids
@@ -85,6 +85,19 @@ def test_too_strong_a_scatter_correction_overstates_the_metal_and_waver_varies_i
     assert overcorrected.max() - plain.max() == pytest.approx(-np.log(1 - 0.005 / passed) / 0.0185, rel=0.15)
     wavering = change_mm(rod(8), "steel", replace(QUIET, waver=0.1))
     assert 0.02 < (wavering.max(1) / plain.max(1)).std() < 0.3 and not wavering[plain == 0].any()
+
+
+def test_a_filter_limits_the_noise_of_starved_rays():
+    noisy = replace(QUIET, photons=1e5)
+    filtered = change_mm(rod(20), "steel", replace(noisy, most_noise=0.02)) - change_mm(rod(20), "steel")
+    assert filtered[:, 95:105].std() == pytest.approx(0.02 / 0.0185, rel=0.25)
+
+
+def test_tilted_scatter_is_overcorrected_in_thin_views_and_left_in_thick_ones():
+    scanner = replace(QUIET, scatter=0.1, scatter_overcorrection=1, scatter_tilt=0.5)
+    primary = np.exp(-np.linspace(3, 5, BEAM.views))[:, None]
+    share = scatter_share(primary, BEAM, scanner, np.random.default_rng(0))
+    assert share[[0, -1], 0] == pytest.approx(0.1 * (np.exp([-0.5, 0.5]) - 1))
 
 
 @pytest.mark.parametrize("pixel_mm", [0.3, 1.6])

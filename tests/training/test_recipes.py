@@ -106,6 +106,17 @@ def test_a_bad_base_is_named(first, second, words, write):
         read_recipe("a.toml")
 
 
+def test_later_stages_change_the_data_in_order_and_their_mistakes_are_found_at_once():
+    recipe = read_recipe(
+        "fine-tune", {"training.data_from.100.kvp": 80, "training.data_from.20": {"kvp": 100, "seed": 5}}
+    )
+    assert [(data.kvp, data.seed) for data in map(recipe.data_at, (19, 20, 100))] == [(0, 0), (100, 5), (80, 5)]
+    with pytest.raises(InputError, match="did you mean 'simulation'"):
+        read_recipe("unet", {"training.data_from.48000.simulaton": "harsh"})
+    with pytest.raises(InputError, match=r"data_from\.late"):
+        read_recipe("unet", {"training.data_from.late.seed": 1})
+
+
 def test_train_takes_a_name_and_overrides(shards, tmp_path, run_command):
     settings = "network.depth=2 network.filters=2 training.steps=2 training.batch_size=2 training.validation_batches=1"
     options = [f"--set={one}" for one in (*settings.split(), "network.learning=ordinary")]

@@ -151,7 +151,8 @@ def test_the_saved_model_is_the_running_mean_of_the_weights(shards, tmp_path, wr
 def test_each_stage_trains_on_examples_from_the_last_ones_weights_and_resumes(
     clean_patients, shards, tmp_path, write_recipe, monkeypatch
 ):
-    recipe, run = read_recipe(write_recipe(tmp_path, steps=9, stages=[3])), tmp_path / "run"
+    later = {"training.data_from.3.simulation": "harsh", "training.data_from.4.examples": 60}
+    recipe, run = read_recipe(write_recipe(tmp_path, steps=9, stages=[3]), later), tmp_path / "run"
     save = loop.save_checkpoint
 
     def die_in_the_second_stage(run, network, progress):
@@ -166,7 +167,7 @@ def test_each_stage_trains_on_examples_from_the_last_ones_weights_and_resumes(
         Manifest.read(run / "records").settings,
         (run / "records/train-00000.tfrecord").stat().st_mtime_ns,
     )
-    assert (settings["stage"], settings["examples"]) == (1, 4)
+    assert (settings["stage"], settings["examples"], settings["simulation"]) == (1, 4, "harsh")
     assert settings["prior_from"] == find_model(run / "stage-1.keras").sha256
     assert [row["step"] for row in loop.train(recipe, clean_patients, run).history] == [3, 6, 9]
     assert (run / "records/train-00000.tfrecord").stat().st_mtime_ns == written

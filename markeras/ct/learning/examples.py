@@ -82,7 +82,7 @@ class SliceJob:
 
     def _scanned(self, rng: Generator) -> Iterator[Work]:
         """Every slice with its truth as its `source`. The runs lie end to end, out of one another's reach."""
-        varied, scenes = self.data.simulation == "varied", []
+        varied, scenes = self.data.varied, []
         view = draw_view(self.runs[0][0], self.data.matrix, rng, varied=varied)
         for run in self.runs:
             z_mm = np.array([one.position_mm - run[len(run) // 2].position_mm for one in run])

@@ -30,7 +30,7 @@ def plan_slices(source: Path, data: SliceData, *, series: bool = False) -> Plan:
     patients, digest = clean_stacks(source, data)
     splits = split_patients(patients, data.seed, data.validation, data.test)
     prior = find_model(named_model(data.prior_from), "unet") if data.prior_from else None
-    with_runs = series and prior is not None and prior.settings["series"] and data.simulation == "varied"
+    with_runs = series and prior is not None and prior.settings["series"] and data.varied
     jobs = []
     for number, split in enumerate(("train", "validation", "test")):
         members = [name for name in splits if splits[name] == split]

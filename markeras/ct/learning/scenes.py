@@ -10,7 +10,7 @@ from markeras.simulation.draws import log_uniform
 from markeras.simulation.implants.catalogue import IMPLANTS
 from markeras.simulation.implants.devices import surprises
 from markeras.simulation.implants.placement import Survey
-from markeras.simulation.scanner import Scanner, draw_scanner, zhang_yu_scanner
+from markeras.simulation.scanner import Scanner, draw_scanner, harsher, zhang_yu_scanner
 from markeras.simulation.scene import Scene, compose
 from markeras.simulation.shapes import Metal, Part, Shape, moved
 
@@ -22,12 +22,18 @@ _ZHANG_YU_METALS = ("titanium", "iron", "copper", "gold")
 _BARE = 0.3
 _SECOND_KIND, _SURPRISED, _ACCOMPANIED = 0.18, 0.3, 0.15
 _SMALL = ("clips", "fiducials", "seeds", "needles")
+# A harsh simulation gives this share of the scenes a harsher scanner, and draws twice as often the kinds that hide the
+# most anatomy, or whose streaks are as bright as they are.
+_HARSHER = 0.55
+_HARDEST = ("hip", "hips", "screws", "shielded-ovoids", "fillings", "clips")
 
 
 def draw_scene(clean: np.ndarray, pixel_mm: float, z_mm: np.ndarray, data: SliceData, rng: Generator) -> Scene:
     """`z_mm` is 0 at the middle one of the slices."""
     scanner, survey = _scanner(pixel_mm, z_mm, data, rng), Survey(clean[len(clean) // 2], pixel_mm)
     odds = survey.odds(data.implants)
+    if data.simulation == "harsh":
+        odds *= 1 + np.isin(data.implants, _HARDEST)
     names = rng.choice(data.implants, 1 + (rng.random() < _SECOND_KIND), p=odds / odds.sum())
     bare = rng.random() < _BARE and "contrast" not in names
     for _ in range(_TRIES):
@@ -36,7 +42,7 @@ def draw_scene(clean: np.ndarray, pixel_mm: float, z_mm: np.ndarray, data: Slice
             parts += moved(survey.place(name, rng), z_mm=-rng.uniform(*IMPLANTS[name].span_mm))
         parts = [part for part in parts if isinstance(part, Metal) or not bare]
         centres = np.array([s.pose[:3, 3] for part in parts if isinstance(part, Metal) for s in part.shape.solids])
-        if len(centres) and data.simulation == "varied":
+        if len(centres) and data.varied:
             x_mm, y_mm, _ = centres[np.abs(centres[:, 2]).argmin()]
             parts = _beside(survey, x_mm, y_mm, data, rng) + parts
         if data.simulation == "zhang-yu":
@@ -68,5 +74,7 @@ def _scanner(pixel_mm: float, z_mm: np.ndarray, data: SliceData, rng: Generator)
     else:
         step_mm = np.diff(z_mm).min() if len(z_mm) > 1 else log_uniform(rng, 0.4, 4.5)
         scanner = draw_scanner(rng, pixel_mm, float(np.clip(step_mm * rng.choice([1, 1, 1.2, 1.6]), 0.5, 6)))
+    if data.simulation == "harsh" and rng.random() < _HARSHER:
+        scanner = harsher(scanner, rng)
     low, high = data.hu_range or scanner.hu_range
     return replace(scanner, kvp=data.kvp or scanner.kvp, hu_range=(low, high))

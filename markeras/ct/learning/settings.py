@@ -26,13 +26,17 @@ class SliceData:
     matrix: int = 512
     window: int = 0
     implants: tuple[str, ...] = tuple(IMPLANTS)
-    simulation: Literal["varied", "zhang-yu"] = "varied"
+    simulation: Literal["varied", "harsh", "zhang-yu"] = "varied"
     kvp: int = 0
     hu_range: tuple[float, ...] = ()
     pelvis_only: bool = False
     coarse_share: float = 0.0
     prior_from: str = "unet"
     not_metal: dict[str, tuple[int, int]] = field(default_factory=dict)
+
+    @property
+    def varied(self) -> bool:
+        return self.simulation != "zhang-yu"
 
     def __post_init__(self) -> None:
         require_range(self, 1, 1e7, "examples", "held_out_examples")
