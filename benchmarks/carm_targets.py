@@ -58,7 +58,7 @@ def scan_rows(options):
         )
         before, after = (
             mask_scores(masks, scan["masks"], {"wires": scan["wires"]})
-            for masks in (found.unchecked, found.review.checked.masks)
+            for masks in map(np.asarray, (found.unchecked, found.review.checked.masks))
         )
         scores[condition].append(after | {"effect": after["iou"] - before["iou"]})
         print(
@@ -70,7 +70,8 @@ def scan_rows(options):
         )
         if condition == "moving 2 mm":
             spoiled = with_blobs(scan["masks"])
-            blobs_left.append(review(spoiled, geometry, exact=False).checked.masks[spoiled > scan["masks"]].mean())
+            checked = np.asarray(review(spoiled, geometry, exact=False).checked.masks)
+            blobs_left.append(checked[spoiled > scan["masks"]].mean())
 
     def mean(condition, name):
         return np.mean([one[name] for one in scores[condition]])

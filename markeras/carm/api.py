@@ -11,6 +11,7 @@ from markeras.carm.check.review import Review, review
 from markeras.carm.detector.collimator import open_pixels
 from markeras.carm.detector.exposure import to_line_integrals
 from markeras.carm.detector.polarity import require_line_integrals
+from markeras.carm.packed_masks import PackedMasks
 from markeras.carm.reconstruction.inpainting import WATER_PER_MM, reconstruction_grid
 from markeras.carm.reconstruction.volume import volume_hu
 from markeras.carm.segmentation.inference import Segmenter, lit_pixels, scan_opening
@@ -27,12 +28,12 @@ _SURE = 50
 class Segmentation:
     """The network's masks and, if there was a geometry, the check's `review` of them and the pixels that it used."""
 
-    unchecked: np.ndarray
+    unchecked: PackedMasks
     review: Review | None = None
     visible: np.ndarray | None = None
 
     def masks(self) -> np.ndarray:
-        return self.unchecked if self.review is None else self.review.accepted().masks
+        return np.asarray(self.unchecked if self.review is None else self.review.accepted().masks)
 
 
 def segmentation_model(model: Path | str | None) -> ModelFile:
@@ -50,13 +51,13 @@ def find_metal(
     threshold = threshold_of(model, threshold)
     if not 1 <= threshold <= 99:
         raise InputError(f"threshold: expected a percentage from 1 to 99, got {threshold}")
-    if geometry is None:
-        return Segmentation(Segmenter.of(model).percent(views, window=window) >= threshold)
-    opening = scan_opening(views)
+    opening = None if geometry is None else scan_opening(views)
     percent = Segmenter.of(model).percent(views, opening, window=window)
-    masks, visible = percent >= threshold, np.asarray(open_pixels(opening, geometry.shape, fully_lit=True))
-    sure = percent >= max(threshold, _SURE)
+    masks, sure = (PackedMasks.of(view >= least for view in percent) for least in (threshold, max(threshold, _SURE)))
     del percent
+    if geometry is None:
+        return Segmentation(masks)
+    visible = np.asarray(open_pixels(opening, geometry.shape, fully_lit=True))
     return Segmentation(masks, review(masks, geometry, sure=sure, exact=False, visible=visible), visible)
 
 
@@ -215,7 +216,7 @@ def consistency_check(
     scanner = ConeGeometry.of(geometry, values.shape)
     marked = as_masks(values, "masks")
     result = review(marked, scanner, agreement=agreement, coverage_deg=coverage_deg, voxel_mm=voxel_mm, voxels=voxels)
-    return Segmentation(marked, result).masks()
+    return np.asarray(result.accepted().masks)
 
 
 def reconstruct(

@@ -14,6 +14,7 @@ from markeras.carm.check.review import review
 from markeras.carm.files.output import own_folder
 from markeras.carm.files.scan_input import ScanInput
 from markeras.carm.files.volume_out import write_nifti
+from markeras.carm.packed_masks import PackedMasks
 from markeras.carm.segmentation.overlay import overlay, spread_views
 from markeras.io.stacks import Detector, read_masks, write_stack
 
@@ -41,7 +42,8 @@ def check_masks(scan: ScanInput, out: Path, **settings: Any) -> dict[str, Any]:
     with own_folder(out) as folder:
         stack, geometry = scan.placed(read_masks(scan.images))
         assert geometry is not None
-        found = Segmentation(stack.values, review(stack.values, geometry, **settings))
+        masks = PackedMasks.of(stack.values)
+        found = Segmentation(masks, review(masks, geometry, **settings))
         return _write(folder, scan, found, None, stack.detector, settings)
 
 
@@ -63,7 +65,7 @@ def _write(
         "shape": masks.shape,
         **about,
         "checked": verdict is not None,
-        "metal_pixels": int(np.count_nonzero(masks)),
+        "metal_pixels": masks.count(),
         "fault": verdict.fault if verdict else "",
     }
     if found.visible is not None:

@@ -19,7 +19,9 @@ from markeras.backend import Tensor, compiled, take_rows
 from markeras.tomography.cone_geometry import ConeGeometry, VoxelGrid
 
 _UNROLL = 8
-_BLOCK_ROWS = 64
+_BLOCK_ROWS = 32
+# The views' planes are held this many bytes at a time. Each batch costs a pass over the volume.
+_BATCH_BYTES = 2**26
 # Neighbouring slices share one interpolation along the rotation axis while that moves no sample further than this.
 _SHARED_ERROR_VOXELS = 0.25
 
@@ -234,9 +236,14 @@ def backproject(
             image = ops.convert_to_tensor(image_of(view), "float32")
             return _to_plane(image, planes[view].homography.astype(np.float32), shape=shape, power=power)
 
+        # The batches are of one size, so that they compile once.
+        batches = -(-len(members) * 4 * shape[0] * shape[1] // _BATCH_BYTES)
+        size = -(-len(members) // (batches * _UNROLL)) * _UNROLL
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            warped = ops.stack([*pool.map(warp, members), *[ops.zeros(shape)] * (-len(members) % _UNROLL)])
-            _add_planes(volume, warped, [planes[view] for view in members], power, pool, advance)
+            for start in range(0, len(members), size):
+                batch = members[start : start + size]
+                warped = ops.stack([*pool.map(warp, batch), *[ops.zeros(shape)] * (size - len(batch))])
+                _add_planes(volume, warped, [planes[view] for view in batch], power, pool, advance)
     return volume
 
 

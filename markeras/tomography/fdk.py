@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from keras import ops
@@ -13,7 +12,6 @@ from markeras.errors import InputError
 from markeras.tomography.cone_geometry import ConeGeometry, VoxelGrid
 from markeras.tomography.cone_projectors import backproject
 from markeras.tomography.cone_truncation import Body, fit_body
-from markeras.tomography.fourier import irfft, phasor, rfft
 from markeras.tomography.ramp import ramp_response
 
 LEAST_ARC_DEG = 120
@@ -24,6 +22,7 @@ _PARALLEL_PER_MM = 1e-9
 _MOST_BEYOND_MM = 300.0
 # Where the fitted body is thinner than this at the detector's edge, its shape says little, and the row fades out.
 _FADING_MM = 10.0
+_CACHED_ROWS = 32  # are filtered at a time, within the processor's cache
 
 Views = Callable[[int], np.ndarray]
 
@@ -90,11 +89,12 @@ def fdk(
     ordinary = not displaced and geometry.sources[:, 3].min() > _PARALLEL_PER_MM
     body = fit_body(view_at, geometry, water_per_mm) if water_per_mm and ordinary else None
 
-    def filtered(view: int) -> Tensor:
+    def filtered(view: int) -> np.ndarray:
         image = view_at(view)
         rays, inwards, weights = _weights(geometry, orbit, view, np.arange(columns), displaced=displaced)
         inputs = (image, rays, inwards, weights / depths[view] ** 2)
-        result = _filter(_weigh(*(np.asarray(x, np.float32) for x in inputs)), response, before=before, after=after)
+        weighted = np.asarray(_weigh(*(np.asarray(x, np.float32) for x in inputs)))
+        result = _filter(weighted, response, before=before, after=after)
         if body is None:
             return result
         edges = np.stack([image[:, :2].mean(axis=1), image[:, -2:].mean(axis=1)], axis=1)
@@ -182,13 +182,18 @@ def _weigh(view: Tensor, rays: Tensor, inwards: Tensor, weights: Tensor) -> Tens
     return view * weights * sum(ray[k] * inwards[k] for k in range(3)) * ops.rsqrt(sum(ops.square(r) for r in ray))
 
 
-@partial(compiled, xla=False)
-def _filter(view: Tensor, response: Tensor, *, before: int, after: int) -> Tensor:
-    # A body that is wider than the detector fades out beyond it. Cut off, it would leave a bright rim.
-    rows, columns = view.shape
-    length, fade = 2 * (response.shape[0] - 1), columns // 4
+def _filter(view: np.ndarray, response: np.ndarray, *, before: int, after: int) -> np.ndarray:
+    (rows, columns), length = view.shape, 2 * (len(response) - 1)
+    fade, result = columns // 4, np.zeros((rows, before + columns + after), np.float32)
     fading = _rise(1 - np.arange(1, fade + 1) / fade).astype(np.float32)
-    left, right = (ops.mean(edge, axis=1, keepdims=True) for edge in (view[:, :2], view[:, -2:]))
-    start, end = ops.zeros((rows, before)), ops.zeros((rows, length - before - columns - 2 * fade))
-    padded = ops.concatenate([start, left * fading[::-1], view, right * fading, end], axis=1)
-    return irfft(rfft(padded) * phasor(0 * response, response))[:, fade : fade + before + columns + after]
+    for start in range(0, rows, _CACHED_ROWS):
+        some = view[start : start + _CACHED_ROWS]
+        # What was inpainted leaves most rows empty.
+        if not some.any():
+            continue
+        # A body that is wider than the detector fades out beyond it. Cut off, it would leave a bright rim.
+        left, right = (edge.mean(axis=1, keepdims=True) for edge in (some[:, :2], some[:, -2:]))
+        padded = np.hstack([np.zeros((len(some), before), np.float32), left * fading[::-1], some, right * fading])
+        filtered = fft.irfft(fft.rfft(padded, length) * response, length, overwrite_x=True)
+        result[start : start + _CACHED_ROWS] = filtered[:, fade : fade + result.shape[1]]
+    return result

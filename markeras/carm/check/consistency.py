@@ -9,6 +9,7 @@ from markeras.backend import Tensor, compiled
 from markeras.carm import require_tensorflow
 from markeras.carm.check.voting import MAX_METAL_VOXELS, TOO_MUCH_METAL, VoteInputs, consistent_voxels
 from markeras.carm.morphology import close, dilate
+from markeras.carm.packed_masks import PackedMasks, packed, unpacked
 from markeras.errors import InputError
 from markeras.tomography.cone_geometry import ConeGeometry, VoxelGrid
 
@@ -32,7 +33,7 @@ class TooMuchMetalError(InputError):
 class Checked:
     """The consistent masks, and the (z, y, x) index in `grid` of each voxel of metal, as `geometry` sees it."""
 
-    masks: np.ndarray
+    masks: PackedMasks
     voxels: np.ndarray
     grid: VoxelGrid
     geometry: ConeGeometry
@@ -40,7 +41,7 @@ class Checked:
 
 
 def check(
-    masks: np.ndarray,
+    masks: np.ndarray | PackedMasks,
     geometry: ConeGeometry,
     *,
     agreement: float = AGREEMENT,
@@ -61,7 +62,8 @@ def check(
         raise InputError(f"the check needs from 2 to {MAX_VIEWS} views, got {len(geometry)}")
     if (voxel_mm is not None and not 0 < voxel_mm < np.inf) or (voxels is not None and voxels < 1):
         raise InputError(f"a grid needs a positive size, got {voxels} voxels of {voxel_mm} mm")
-    if (share := masks[:, ::8, ::8].mean()) > _MOST_METAL_SHARE:
+    masks = PackedMasks.of(masks)
+    if (share := masks.count() / np.prod(masks.shape)) > _MOST_METAL_SHARE:
         raise InputError(f"the masks mark {share:.0%} of all pixels as metal: are they inverted? Background must be 0")
     size_mm, count = default_grid(geometry.matrices, masks.shape, voxel_mm, voxels)
     grid = VoxelGrid((int(count),) * 3, float(size_mm))
@@ -73,7 +75,7 @@ def check(
 
 
 def vote(
-    masks: np.ndarray,
+    masks: PackedMasks,
     geometry: ConeGeometry,
     grid: VoxelGrid,
     visible: np.ndarray,
@@ -83,7 +85,7 @@ def vote(
     """(count, 3): the voxels that are marked in the share `agreement` of the views that see them."""
     settings = (np.float64(agreement), np.float64(coverage_deg), np.float64(grid.voxel_mm), np.int32(grid.shape[0]))
     try:
-        return _vote(masks, geometry.matrices, visible, *map(tf.constant, settings)).numpy()
+        return _vote(masks.bits, geometry.matrices, visible, *map(tf.constant, settings)).numpy()
     except tf.errors.InvalidArgumentError as error:
         if TOO_MUCH_METAL not in error.message:
             raise
@@ -92,15 +94,16 @@ def vote(
 
 
 def reprojected_masks(
-    masks: np.ndarray, geometry: ConeGeometry, grid: VoxelGrid, metal: np.ndarray, tolerance_mm: float
-) -> np.ndarray:
+    masks: PackedMasks, geometry: ConeGeometry, grid: VoxelGrid, metal: np.ndarray, tolerance_mm: float
+) -> PackedMasks:
     """The masks that are consistent with the voxels of `metal`."""
     settings = (
         np.float64(grid.voxel_mm),
         np.int32(grid.shape[0]),
         np.int32(tolerance_mm / geometry.isocentre_pixel_mm),
     )
-    return _reprojected(masks, geometry.matrices, metal, *map(tf.constant, settings)).numpy()
+    bits = _reprojected(masks.bits, masks.view_shape, geometry.matrices, metal, *map(tf.constant, settings))
+    return PackedMasks(bits.numpy(), masks.view_shape)
 
 
 def checked_masks(masks: Tensor, matrices: Tensor) -> Tensor:
@@ -109,8 +112,10 @@ def checked_masks(masks: Tensor, matrices: Tensor) -> Tensor:
     matrices /= matrices[:, 2:, 3:]
     settings = (tf.constant(AGREEMENT, tf.float64), tf.constant(COVERAGE_DEG, tf.float64))
     grid = default_grid(matrices, tf.shape(masks))
-    metal = _vote_graph(masks, matrices, tf.ones_like(masks[0]), *settings, *grid)
-    return _reprojected_graph(masks, matrices, metal, *grid, tf.constant(0))
+    bits, shape = tf.map_fn(packed, masks, fn_output_signature=tf.uint8), tf.shape(masks)[1:]
+    metal = _vote_graph(bits, matrices, tf.ones_like(masks[0]), *settings, *grid)
+    bits = _reprojected_graph(bits, shape, matrices, metal, *grid, tf.constant(0))
+    return tf.map_fn(lambda view: unpacked(view, shape), bits, fn_output_signature=tf.TensorSpec((None, None), tf.bool))
 
 
 def default_grid(
@@ -155,7 +160,7 @@ def _by_index(matrices: Tensor, voxel_mm: Tensor, voxels: Tensor) -> Tensor:
 
 
 def _vote_graph(
-    masks: Tensor,
+    bits: Tensor,
     matrices: Tensor,
     visible: Tensor,
     agreement: Tensor,
@@ -165,20 +170,26 @@ def _vote_graph(
 ) -> Tensor:
     weights, least_weight = view_weights(matrices, coverage_deg)
     return consistent_voxels(
-        VoteInputs(masks, visible, _by_index(matrices, voxel_mm, voxels), weights, least_weight, agreement), voxels
+        VoteInputs(bits, visible, _by_index(matrices, voxel_mm, voxels), weights, least_weight, agreement), voxels
     )
 
 
 def _reprojected_graph(
-    masks: Tensor, matrices: Tensor, metal: Tensor, voxel_mm: Tensor, voxels: Tensor, tolerance_pixels: Tensor
+    bits: Tensor,
+    shape: Tensor,
+    matrices: Tensor,
+    metal: Tensor,
+    voxel_mm: Tensor,
+    voxels: Tensor,
+    tolerance_pixels: Tensor,
 ) -> Tensor:
     by_index = _by_index(matrices, voxel_mm, voxels)
     surface = tf.cast(tf.transpose(tf.pad(_surface(metal), [[0, 0], [0, 1]], constant_values=1)), tf.float32)
     voxel_pixels = tf.cast(tf.reduce_max(tf.norm(_gradients(matrices), axis=2), 1) * voxel_mm, tf.float32)
-    views = (tf.range(tf.shape(masks)[0]), tf.cast(by_index, tf.float32), voxel_pixels)
-    spec = tf.TensorSpec((None, None), tf.bool)
     return tf.map_fn(
-        lambda v: _reproject(surface, masks[v[0]], v[1], v[2], tolerance_pixels), views, fn_output_signature=spec
+        lambda view: packed(_reproject(surface, unpacked(view[0], shape), view[1], view[2], tolerance_pixels)),
+        (bits, tf.cast(by_index, tf.float32), voxel_pixels),
+        fn_output_signature=tf.TensorSpec((None,), tf.uint8),
     )
 
 
@@ -188,7 +199,8 @@ _reprojected = tf.function(
     _reprojected_graph,
     autograph=False,
     input_signature=[
-        tf.TensorSpec((None, None, None), tf.bool),
+        tf.TensorSpec((None, None), tf.uint8),
+        tf.TensorSpec((2,), tf.int32),
         tf.TensorSpec((None, 3, 4), tf.float64),
         tf.TensorSpec((None, 3), tf.int32),
         tf.TensorSpec((), tf.float64),

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from markeras.carm.check.consistency import view_weights
+from markeras.carm.packed_masks import PackedMasks
 from markeras.tomography.cone_geometry import ConeGeometry, VoxelGrid
 
 INCONSISTENT, TOO_FEW, OUTSIDE_GRID = "inconsistent", "seen from too few views", "outside the grid"
@@ -49,22 +50,22 @@ class _Track:
 
 
 def persistent_discards(
-    before: np.ndarray, after: np.ndarray, geometry: ConeGeometry, grid: VoxelGrid, coverage_deg: float
+    lost: PackedMasks, geometry: ConeGeometry, grid: VoxelGrid, coverage_deg: float
 ) -> list[Discarded]:
-    """The objects in the masks `before` and not `after` that persist across views, largest first."""
+    """The objects in the `lost` pixels that persist across views, largest first."""
     weights, least_weight = (np.asarray(x) for x in view_weights(geometry.matrices, np.float64(coverage_deg)))
     corners = geometry.locate((np.argwhere(np.ones((2, 2, 2))) - 0.5) * geometry.field_mm)
     motions = 2 * np.abs(np.diff(corners, axis=0, prepend=corners[:1])).max(axis=1)
     tracks: list[_Track] = []
     active: list[_Track] = []
-    for view in range(len(before)):
+    for view, mask in enumerate(lost):
         active = [track for track in active if view - track.spots[-1].view <= _MOST_GAP]
-        started = _follow(active, _spots(before[view] > after[view], view), motions[view])
+        started = _follow(active, _spots(mask, view), motions[view])
         active, tracks = active + started, tracks + started
     lasting = [
         track.spots
         for track in tracks
-        if len(track.spots) >= min(_LEAST_VIEWS, len(before))
+        if len(track.spots) >= min(_LEAST_VIEWS, len(lost))
         and weights[[spot.view for spot in track.spots]].sum() >= min(_LEAST_DEG * 1000, least_weight)
     ]
     found = [_describe(spots, geometry, grid, weights / max(least_weight, 1)) for spots in lasting]

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from markeras.carm.binning import binned, binned_geometry
+from markeras.carm.packed_masks import PackedMasks
 from markeras.tomography.cone_geometry import ConeGeometry
 
 # The search starts this far from the masks, at the isocentre. A geometry that is further off is the wrong one.
@@ -57,10 +59,10 @@ class Motion:
         return float(np.linalg.norm(self.shifts_mm, axis=1).max())
 
 
-def find_motion(masks: np.ndarray, geometry: ConeGeometry, visible: np.ndarray) -> Motion:
+def find_motion(masks: PackedMasks, geometry: ConeGeometry, visible: np.ndarray) -> Motion:
     """No motion unless it makes the masks agree better. A scan that stands still is told from a few of its views."""
     step = -(-len(masks) // _TRIAL_VIEWS)
-    shifts = _shifts(masks[::step], geometry[::step], visible) if len(masks) >= _SEARCH_VIEWS else None
+    shifts = _shifts(masks.every(step), geometry[::step], visible) if len(masks) >= _SEARCH_VIEWS else None
     if shifts is not None and step > 1:
         shifts = _shifts(masks, geometry, visible)
     return Motion(geometry, np.zeros((len(masks), 2)) if shifts is None else shifts)
@@ -69,19 +71,12 @@ def find_motion(masks: np.ndarray, geometry: ConeGeometry, visible: np.ndarray) 
 class _Distances:
     """The signed distance in mm from each view's mask, and where points fall on it."""
 
-    def __init__(self, masks: np.ndarray, geometry: ConeGeometry, visible: np.ndarray) -> None:
+    def __init__(self, masks: PackedMasks, geometry: ConeGeometry, visible: np.ndarray) -> None:
         self.binning = size = max(round(_CELL_MM / geometry.isocentre_pixel_mm), 1)
         self.cell_mm = size * geometry.isocentre_pixel_mm
-        to_cells = np.array([[1, 0, (1 - size) / 2], [0, 1, (1 - size) / 2], [0, 0, size]]) / size
-        self._matrices = (to_cells @ geometry.matrices).astype(np.float32)
-        self._visible = self._binned(visible)
-        self._maps = np.stack([self._signed(self._binned(mask)) for mask in masks])
-
-    def _binned(self, mask: np.ndarray) -> np.ndarray:
-        size = self.binning
-        rows, columns = (count // size * size for count in mask.shape)
-        lines = mask[:rows, :columns].reshape(-1, size, columns).sum(axis=1, dtype=np.uint16)
-        return np.add.reduceat(lines, np.arange(0, columns, size), axis=1) > _LEAST_CELL_SHARE * size**2
+        self._matrices = binned_geometry(geometry, size).matrices.astype(np.float32)
+        self._visible = binned(visible, size) > _LEAST_CELL_SHARE
+        self._maps = np.stack([self._signed(binned(mask, size) > _LEAST_CELL_SHARE) for mask in masks])
 
     def _signed(self, mask: np.ndarray) -> np.ndarray:
         if not mask.any():
@@ -106,7 +101,7 @@ class _Distances:
         return upper + y * (lower - upper), slopes, seen
 
 
-def _shifts(masks: np.ndarray, geometry: ConeGeometry, visible: np.ndarray) -> np.ndarray | None:
+def _shifts(masks: PackedMasks, geometry: ConeGeometry, visible: np.ndarray) -> np.ndarray | None:
     distances, still = _Distances(masks, geometry, visible), np.zeros((len(masks), 2))
     start = _points_near_metal(distances, geometry)
     if len(start) < _LEAST_POINTS:

@@ -19,6 +19,7 @@ from markeras.carm.check.mistakes import (
 )
 from markeras.carm.check.motion import Motion, find_motion
 from markeras.carm.check.tolerant import tolerant_check
+from markeras.carm.packed_masks import PackedMasks
 from markeras.errors import InputError
 from markeras.tomography.cone_geometry import ConeGeometry
 
@@ -43,14 +44,20 @@ class Review:
 
 
 def review(
-    masks: np.ndarray, geometry: ConeGeometry, *, sure: np.ndarray | None = None, exact: bool = True, **settings: Any
+    masks: np.ndarray | PackedMasks,
+    geometry: ConeGeometry,
+    *,
+    sure: np.ndarray | PackedMasks | None = None,
+    exact: bool = True,
+    **settings: Any,
 ) -> Review:
     """Check `masks`. The verdict rests on the `sure` part of them, by default all.
 
     The `exact` check is the paper's, with the `settings` of `check`. The other tolerates motion and missed views, and
     takes only `visible`.
     """
-    sure, motion = masks if sure is None else sure, None
+    masks, motion = PackedMasks.of(masks), None
+    sure = masks if sure is None else PackedMasks.of(sure)
     if exact:
         checked = check(masks, geometry, **settings)
     else:
@@ -58,11 +65,11 @@ def review(
         motion = find_motion(masks, geometry, visible)
         checked = tolerant_check(masks, sure, motion.followed, visible)
     discarded = persistent_discards(
-        masks, checked.masks, checked.geometry, checked.grid, settings.get("coverage_deg", COVERAGE_DEG)
+        masks - checked.masks, checked.geometry, checked.grid, settings.get("coverage_deg", COVERAGE_DEG)
     )
     total, kept = _overlap(sure, checked.masks)
     lasting = sum(one.views * one.mean_pixels for one in discarded)
-    areas = np.array([np.count_nonzero(mask) for mask in sure])
+    areas = sure.areas()
     bare = np.mean(areas < SPECKS_SHARE * sure[0].size)
     # Masks that are there in every view, and yet agree only along stretches of the orbit, were not missed by a network.
     steady = np.quantile(areas, 0.1) > _STEADY_SHARE * np.median(areas)
@@ -82,20 +89,21 @@ def review(
     return Review(checked, discarded, 1 - kept / total if total else 0.0, fault, motion)
 
 
-def _overlap(masks: np.ndarray, others: np.ndarray) -> tuple[int, int]:
-    return int(np.count_nonzero(masks)), sum(int(np.count_nonzero(a & b)) for a, b in zip(masks, others, strict=True))
+def _overlap(masks: PackedMasks, others: PackedMasks) -> tuple[int, int]:
+    return masks.count(), (masks & others).count()
 
 
-def _mistakes(masks: np.ndarray, geometry: ConeGeometry, settings: dict[str, Any]) -> list[str]:
+def _mistakes(masks: PackedMasks, geometry: ConeGeometry, settings: dict[str, Any]) -> list[str]:
     """The usual mistakes whose undoing, on a few views, would save most of what is discarded."""
     settings = settings | {"visible": None}
     step = max(len(masks) // TRIAL_VIEWS, 1)
+    some = np.asarray(masks.every(step))
 
-    def lost(trial: np.ndarray, matrices: np.ndarray) -> float:
-        trial = np.asarray(trial)
+    def lost(marked: np.ndarray, matrices: np.ndarray) -> float:
+        trial = PackedMasks.of(np.asarray(marked))
         total, kept = _overlap(trial, check(trial, ConeGeometry(matrices[::step], geometry.shape), **settings).masks)
         return 1 - kept / max(total, 1)
 
-    now = lost(masks[::step], geometry.matrices)
-    losses = {mistake: lost(*undo(masks[::step], geometry.matrices)) for mistake, undo in MISTAKES.items()}
+    now = lost(some, geometry.matrices)
+    losses = {mistake: lost(*undo(some, geometry.matrices)) for mistake, undo in MISTAKES.items()}
     return [mistake for mistake in sorted(losses, key=losses.__getitem__) if is_saved(now, losses[mistake])]

@@ -10,6 +10,7 @@ import numpy as np
 
 from markeras.carm.check.consistency import Checked, TooMuchMetalError, check, default_grid, reprojected_masks, vote
 from markeras.carm.check.neighbours import largest_nearby
+from markeras.carm.packed_masks import PackedMasks
 from markeras.tomography.cone_geometry import ConeGeometry, VoxelGrid
 
 # A mask's outline stays within this of the 3D metal's shadow. It covers what a shift of the whole view cannot follow.
@@ -31,15 +32,14 @@ _PEAK_MM = 3.0
 _SAMPLED_VIEWS = 50
 
 
-def tolerant_check(masks: np.ndarray, sure: np.ndarray, geometry: ConeGeometry, visible: np.ndarray) -> Checked:
+def tolerant_check(masks: PackedMasks, sure: PackedMasks, geometry: ConeGeometry, visible: np.ndarray) -> Checked:
     """Check `masks` in a `geometry` that follows their motion. `sure` is the part that is probably metal."""
     voxel_mm = max(float(default_grid(geometry.matrices, masks.shape)[0]), _LEAST_VOXEL_MM)
     first = check(masks, geometry, voxel_mm=voxel_mm, visible=visible, tolerance_mm=TOLERANCE_MM)
-    unexplained = masks > first.masks
-    if np.count_nonzero(unexplained) <= _NEGLIGIBLE_SHARE * np.count_nonzero(masks):
+    unexplained = masks - first.masks
+    if unexplained.count() <= _NEGLIGIBLE_SHARE * masks.count():
         return first
     voxels = _candidates(masks, unexplained, first, visible)
-    del unexplained
     if not len(voxels):
         return first
     marked, certain = _shares((masks, sure), replace(first, voxels=voxels), visible)
@@ -53,7 +53,7 @@ def tolerant_check(masks: np.ndarray, sure: np.ndarray, geometry: ConeGeometry, 
     if (outlined != metal).any():
         checked &= masks
         checked |= reprojected_masks(masks, geometry, first.grid, _union(first, voxels[outlined]), TOLERANCE_MM)
-    before, after = (int(np.count_nonzero(masks & kept)) for kept in (first.masks, checked))
+    before, after = ((masks & kept).count() for kept in (first.masks, checked))
     return replace(first, masks=checked, voxels=everything, mended_share=1 - before / max(after, 1))
 
 
@@ -62,7 +62,7 @@ def _union(first: Checked, more: np.ndarray) -> np.ndarray:
     return voxels[np.unique(np.ravel_multi_index(tuple(voxels.T), first.grid.shape), return_index=True)[1]]
 
 
-def _candidates(masks: np.ndarray, unexplained: np.ndarray, first: Checked, visible: np.ndarray) -> np.ndarray:
+def _candidates(masks: PackedMasks, unexplained: PackedMasks, first: Checked, visible: np.ndarray) -> np.ndarray:
     """The voxels of the first grid that may explain more. A low agreement is slow, so this vote is coarse."""
     fine, geometry = first.grid, first.geometry
     count = int(min(_SECOND_GRID_FIELDS * geometry.field_mm / fine.voxel_mm, fine.shape[0] - 4) / 2)
@@ -76,7 +76,7 @@ def _candidates(masks: np.ndarray, unexplained: np.ndarray, first: Checked, visi
     return (corners[:, None] + np.argwhere(np.ones((2, 2, 2))).astype(np.int32)).reshape(-1, 3)
 
 
-def _shares(stacks: tuple[np.ndarray, ...], metal: Checked, visible: np.ndarray) -> np.ndarray:
+def _shares(stacks: tuple[PackedMasks, ...], metal: Checked, visible: np.ndarray) -> np.ndarray:
     """(stacks, voxels): the share of the views that see each voxel in which each stack of masks marks it."""
     geometry, (rows, columns) = metal.geometry, visible.shape
     points = np.vstack([metal.voxels.T, np.ones(len(metal.voxels))]).astype(np.float32)

@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from markeras.backend import Tensor, compiled
+from markeras.carm.packed_masks import unpacked
 
 MAX_METAL_VOXELS = 2**25
 TOO_MUCH_METAL = "too much of the grid may be metal"
@@ -23,12 +24,12 @@ _CHUNK = 4096
 
 @dataclass(frozen=True)
 class VoteInputs:
-    """Only the `visible` pixels of `masks` vote. `matrices` take a voxel's (z, y, x, 1) index to its pixel.
+    """Only the `visible` pixels of the masks' `bits` vote. `matrices` take a voxel's (z, y, x, 1) index to its pixel.
 
     A voxel needs a hit in the share `agreement` of the views that see it, whose `weights` must sum to `least_weight`.
     """
 
-    masks: Tensor
+    bits: Tensor
     visible: Tensor
     matrices: Tensor
     weights: Tensor
@@ -38,9 +39,12 @@ class VoteInputs:
 
 def consistent_voxels(inputs: VoteInputs, voxels: Tensor) -> Tensor:
     """(count, 3): the index of each voxel that wins the vote, in a cube of `voxels` a side."""
-    # Mapping over the views' numbers spares a copy of the whole stack.
-    shape = tf.shape(inputs.masks)
-    metal = tf.map_fn(lambda view: _summed_cells(inputs.masks[view] & inputs.visible, False), tf.range(shape[0]))
+    shape = tf.shape(inputs.visible)
+    metal = tf.map_fn(
+        lambda bits: _summed_cells(unpacked(bits, shape) & inputs.visible, False),
+        inputs.bits,
+        fn_output_signature=tf.int32,
+    )
     blind = _summed_cells(~inputs.visible, True)
     coarse = tf.cast(inputs.matrices, tf.float32)
     line = tf.range(0, voxels, _LARGEST_BLOCK)
@@ -60,7 +64,7 @@ def consistent_voxels(inputs: VoteInputs, voxels: Tensor) -> Tensor:
     start, invariants = (tf.constant(_LARGEST_BLOCK), corners), (tf.TensorShape([]), tf.TensorShape([None, 3]))
     _, corners = tf.while_loop(lambda size, _: size > 1, refine, start, invariants)
     tables = (
-        tf.reshape(inputs.masks, (-1,)),
+        tf.reshape(inputs.bits, (-1,)),
         tf.reshape(inputs.visible, (-1,)),
         shape,
         inputs.matrices,
@@ -132,7 +136,7 @@ def _count_voxels(
     order: Tensor,
     start: Tensor,
     stop: Tensor,
-    masks: Tensor,
+    bits: Tensor,
     visible: Tensor,
     shape: Tensor,
     matrices: Tensor,
@@ -143,9 +147,10 @@ def _count_voxels(
     def vote(view: Tensor) -> Tensor:
         x, y, depth = _homogeneous(tf.gather(matrices, view), points)
         column, row = x / depth + HALF_PIXEL, y / depth + HALF_PIXEL
-        inside = (depth > 0) & (column >= 0) & (column < size[2]) & (row >= 0) & (row < size[1])
-        pixel = tf.cast(tf.where(inside, tf.floor(row) * size[2] + tf.floor(column), np.float64(0)), tf.int32)
-        hit = tf.gather(masks, pixel + view * shape[1] * shape[2])
+        inside = (depth > 0) & (column >= 0) & (column < size[1]) & (row >= 0) & (row < size[0])
+        pixel = tf.cast(tf.where(inside, tf.floor(row) * size[1] + tf.floor(column), np.float64(0)), tf.int32)
+        byte = tf.gather(bits, tf.bitwise.right_shift(pixel, 3) + view * ((shape[0] * shape[1] + 7) // 8))
+        hit = tf.bitwise.right_shift(tf.cast(byte, tf.int32), pixel & 7) & 1 > 0
         votes = tf.where(hit, np.int64(1), np.int64(2**16)) + tf.cast(tf.gather(weights, view), tf.int64) * 2**32
         return tf.where(inside & tf.gather(visible, pixel), votes, np.int64(0))
 

@@ -49,7 +49,7 @@ def evaluate_segmentation(source: Path, models: Sequence[Path], *, sliding: bool
             scores[threshold, False].append(mask_scores(masks, scan.masks, parts))
             if geometry and len(geometry) > 1:
                 scores[threshold, True].append(
-                    mask_scores(check(masks, geometry, visible=visible).masks, scan.masks, parts)
+                    mask_scores(np.asarray(check(masks, geometry, visible=visible).masks), scan.masks, parts)
                 )
     patients = len({str(folder.about["patient"]) for folder in scans})
     paragraphs = (

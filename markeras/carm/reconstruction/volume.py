@@ -6,6 +6,7 @@ import numpy as np
 
 from markeras.carm.check.consistency import Checked
 from markeras.carm.detector.collimator import extend
+from markeras.carm.packed_masks import PackedMasks
 from markeras.carm.reconstruction.cupping import level_tissue
 from markeras.carm.reconstruction.hardening import undo_hardening
 from markeras.carm.reconstruction.inpainting import reconstruct
@@ -38,12 +39,13 @@ def volume_hu(
         pixels = np.asarray(extend(np.arange(lit.size).reshape(lit.shape), lit))
         for view in views:
             view[:] = view.take(pixels)
-        metal = metal and replace(metal, masks=np.stack([mask.take(pixels) for mask in metal.masks]))
+        metal = metal and replace(metal, masks=PackedMasks.of(mask.take(pixels) for mask in metal.masks))
     attenuation = reconstruct(views, geometry, grid, metal, water_per_mm)
     if is_truncated(views.__getitem__, geometry, water_per_mm):
         level_tissue(attenuation, grid, geometry, water_per_mm)
 
-    hu = np.empty(grid.shape, np.int16)
+    # To spare memory, each slice of HU overwrites attenuation that has been read already.
+    hu = attenuation.ravel().view(np.int16)[: attenuation.size].reshape(grid.shape)
     for index, inside in enumerate(geometry.field_slices(grid)):
         values = np.rint(attenuation[index] * (1000 / water_per_mm) - 1000).clip(-32768, 32767)
         hu[index] = np.where(inside, values, AIR_HU)

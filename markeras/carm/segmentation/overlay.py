@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw
 
+from markeras.carm.packed_masks import PackedMasks
+
 _TILE = 488
 _ACROSS = 3
 _KEPT, _DISCARDED, _RESTORED = (0, 150, 255), (255, 60, 0), (255, 220, 0)
@@ -18,8 +20,8 @@ def spread_views(count: int, first: Sequence[int] = ()) -> list[int]:
 
 def overlay(
     views: np.ndarray | None,
-    before: np.ndarray,
-    after: np.ndarray | None,
+    before: np.ndarray | PackedMasks,
+    after: PackedMasks | None,
     shown: Sequence[int],
     names: Sequence[int] = (),
 ) -> Image.Image:

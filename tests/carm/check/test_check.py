@@ -89,12 +89,12 @@ def test_metal_that_a_few_views_missed_is_restored():
 def test_metal_beside_the_collimator_stays():
     visible = np.zeros(GEOMETRY.shape, bool)
     visible[:, 30:-30] = True
-    assert iou(check(TRUTH & visible, GEOMETRY, visible=visible).masks & visible, TRUTH & visible) > 0.98
+    assert iou(np.asarray(check(TRUTH & visible, GEOMETRY, visible=visible).masks) & visible, TRUTH & visible) > 0.98
 
 
 def test_no_metal_is_no_fault():
     result = review(np.zeros_like(TRUTH), GEOMETRY)
-    assert not (result.checked.masks.any() or result.fault or result.discarded)
+    assert not (result.checked.masks.count() or result.fault or result.discarded)
 
 
 def test_bone_that_passes_for_metal_from_some_angles_is_no_fault():

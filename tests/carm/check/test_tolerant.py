@@ -30,9 +30,10 @@ def test_metal_survives_motion_and_calibration_error_and_false_blobs_do_not(name
     truth = masks_of(METAL, ERRORS[name])
     masks = with_blobs(truth)
     result = review(masks, GEOMETRY, exact=False)
-    assert result.accepted().masks[masks_of([WIRE], ERRORS[name])].mean() > 0.95
-    assert iou(result.checked.masks, truth) > 0.96
-    assert result.checked.masks[masks & ~truth].mean() < 0.02
+    checked = np.asarray(result.accepted().masks)
+    assert checked[masks_of([WIRE], ERRORS[name])].mean() > 0.95
+    assert iou(checked, truth) > 0.96
+    assert checked[masks & ~truth].mean() < 0.02
 
 
 def test_the_motion_is_reported_and_a_still_scan_has_none():
@@ -45,8 +46,8 @@ def test_a_nail_that_a_third_of_the_views_missed_is_filled_in():
     nail = masks_of([Solid.rod((-10, -15, -20), (-14, -12, 60), 5)], GEOMETRY)
     masks = TRUTH | nail
     masks[15:35] = TRUTH[15:35]
-    assert review(masks, GEOMETRY).checked.masks[nail].mean() < 0.5
-    checked = review(masks, GEOMETRY, exact=False).accepted().masks
+    assert np.asarray(review(masks, GEOMETRY).checked.masks)[nail].mean() < 0.5
+    checked = np.asarray(review(masks, GEOMETRY, exact=False).accepted().masks)
     assert checked[15:35][nail[15:35]].mean() > 0.9
     assert iou(checked, TRUTH | nail) > 0.9
 
@@ -54,13 +55,13 @@ def test_a_nail_that_a_third_of_the_views_missed_is_filled_in():
 def test_a_lone_implant_that_a_few_views_missed_is_no_wrong_geometry():
     truth = masks_of([SCREW], GEOMETRY)
     masks = truth & (np.arange(60) % 12 > 0)[:, None, None]
-    assert iou(review(masks, GEOMETRY, exact=False).accepted().masks, truth) > 0.95
+    assert iou(np.asarray(review(masks, GEOMETRY, exact=False).accepted().masks), truth) > 0.95
 
 
 def test_what_the_network_is_never_sure_of_needs_nearly_all_views():
     ridge = masks_of([Solid.rod((-10, -15, -20), (-14, -12, 60), 5)], GEOMETRY)
     ridge[15:35] = False
-    assert iou(review(TRUTH | ridge, GEOMETRY, sure=TRUTH, exact=False).accepted().masks, TRUTH) > 0.97
+    assert iou(np.asarray(review(TRUTH | ridge, GEOMETRY, sure=TRUTH, exact=False).accepted().masks), TRUTH) > 0.97
 
 
 @pytest.mark.parametrize(
