@@ -10,7 +10,7 @@ import numpy as np
 def reduce(series, pixel_mm):
     import markeras
 
-    markeras.reduce(np.load(series), float(pixel_mm))
+    markeras.reduce(np.load(series), float(pixel_mm), slice_mm=2.5)
 
 
 def served_reduce(model, series, pixel_mm):

@@ -15,7 +15,7 @@ from markeras.tomography.beam import Beam
 @click.command(help=__doc__)
 @click.option("--matrix", default=512)
 @click.option("--implant", default="ovoids")
-@click.option("--slices", default=16)
+@click.option("--slices", default=32)
 def main(matrix, implant, slices):
     pixel_mm = FIELD_MM / matrix
     hu = markeras.add_metal(pelvis(matrix), pixel_mm, implant).artifact
@@ -27,7 +27,7 @@ def main(matrix, implant, slices):
     graph, xla = (tf.function(network, jit_compile=jit) for jit in (False, True))
     seconds = best_seconds(
         {
-            "in a series": lambda: markeras.reduce(series, pixel_mm),
+            "in a series": lambda: markeras.reduce(series, pixel_mm, slice_mm=2.5),
             "alone": lambda: markeras.reduce(hu, pixel_mm),
             "graph": lambda: graph(batch).numpy(),
             "xla": lambda: xla(batch).numpy(),

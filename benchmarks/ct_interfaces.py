@@ -1,6 +1,7 @@
 """Correcting CT through each interface, as whole processes, on small and large inputs.
 
-The peer is `import tensorflow` and RL-ARCNN's forward pass for each slice with metal, with no reading or writing.
+Each figure is a time divided by the peer's. The peer is `import tensorflow` and RL-ARCNN's forward pass for each slice
+with metal, with no reading or writing.
 """
 
 import socket
@@ -40,8 +41,8 @@ def series_of(slices, matrix, implant):
     return hu
 
 
-def node_seconds(files, scratch):
-    """From starting the node until the destination has the last image, with no quiet period."""
+def node_seconds(files, scratch, *, running):
+    """Until the destination has the last image, with no quiet period. A `running` node's start is not counted."""
     stored = threading.Semaphore(0)
     planning = AE("TPS")
     planning.add_supported_context(CTImageStorage, ExplicitVRLittleEndian)
@@ -51,10 +52,12 @@ def node_seconds(files, scratch):
     with socket.create_server((LOOPBACK, 0)) as free:
         port = free.getsockname()[1]
     options = f"--caller CT --forward TPS@{LOOPBACK}:{server.server_address[1]} --port {port} --quiet-seconds 0"
+    scratch.mkdir()
     start = time.perf_counter()
     with subprocess.Popen([*MARKERAS, "listen", scratch / "spool", *options.split()], stderr=subprocess.PIPE) as node:
         try:
-            next(line for line in node.stderr if b"listening" in line)
+            next(line for line in node.stderr if (b"ready" if running else b"listening") in line)
+            start = time.perf_counter() if running else start
             forward(
                 files, scratch / "sent", Destination("MARKERAS", LOOPBACK, port), ae_title="CT", may_start=lambda: 1
             )
@@ -73,9 +76,8 @@ def main(least_slices):
     images = {matrix: tf.zeros((1, matrix, matrix, 1)) for _, matrix, _ in CASES}
     peer_s = best_seconds({size: lambda x=image: forward_pass(x).numpy() for size, image in images.items()}, 1)
     import_s = min(measure(sys.executable, "-c", "import tensorflow")[0] for _ in range(2))
-    print(
-        "| Slices (with metal) | Matrix | Implant | Command | Python | SavedModel | Node | Peer |\n" + "|---" * 8 + "|"
-    )
+    print("| Slices | With metal | Matrix | Implant | Command | Python | SavedModel | New node | Running node | Peer |")
+    print("|---" * 10 + "|")
     with TemporaryDirectory() as repository:
         ((model, _),) = export_models(Path(repository), [shipped_model("unet")])
         for slices, matrix, implant in (case for case in CASES if case[0] >= least_slices):
@@ -88,11 +90,12 @@ def main(least_slices):
                     measure(*MARKERAS, "reduce", scratch / "in", scratch / "out")[0],
                     measure(*CLIENT, "reduce", scratch / "hu.npy", str(pixel_mm))[0],
                     measure(*CLIENT, "served_reduce", model, scratch / "hu.npy", str(pixel_mm))[0],
-                    node_seconds(files, scratch),
+                    node_seconds(files, scratch / "started", running=False),
+                    node_seconds(files, scratch / "running", running=True),
                 ]
             peer = import_s + with_metal * peer_s[matrix]
-            cells = " | ".join(f"{ours:.1f} s ({ours / peer:.2f})" for ours in seconds)
-            print(f"| {slices} ({with_metal}) | {matrix} | {implant} | {cells} | {peer:.1f} s |", flush=True)
+            cells = " | ".join(f"{ours / peer:.2f}" for ours in seconds)
+            print(f"| {slices} | {with_metal} | {matrix} | {implant} | {cells} | {peer:.1f} s |", flush=True)
 
 
 if __name__ == "__main__":

@@ -83,6 +83,7 @@ class Node:
         hu = np.full((1, 512, 512), AIR_HU, np.float32)
         hu[:, 128:384, 96:416], hu[:, 250:260, 250:260] = 0, 3071
         list(corrected_arrays(hu, (1.0, 1.0), [0], self.corrector))
+        log.info("ready to correct")
 
     def work(self, stop: threading.Event) -> None:
         while not stop.wait(_POLL_SECONDS):
