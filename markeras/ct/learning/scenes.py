@@ -8,7 +8,7 @@ from numpy.random import Generator
 from markeras.ct.learning.settings import SliceData
 from markeras.simulation.draws import log_uniform
 from markeras.simulation.implants.catalogue import IMPLANTS
-from markeras.simulation.implants.devices import surprises
+from markeras.simulation.implants.devices import in_a_fold, surprises, veins
 from markeras.simulation.implants.placement import Survey
 from markeras.simulation.scanner import Scanner, draw_scanner, harsher, zhang_yu_scanner
 from markeras.simulation.scene import Scene, compose
@@ -23,9 +23,11 @@ _BARE = 0.3
 _SECOND_KIND, _SURPRISED, _ACCOMPANIED = 0.18, 0.3, 0.15
 _SMALL = ("clips", "fiducials", "seeds", "needles")
 # A harsh simulation gives this share of the scenes a harsher scanner, and draws twice as often the kinds that hide the
-# most anatomy, or whose streaks are as bright as they are.
+# most anatomy or skin, or whose streaks are as bright as they are.
 _HARSHER = 0.55
-_HARDEST = ("hip", "hips", "screws", "shielded-ovoids", "fillings", "clips")
+_HARDEST = ("hip", "hips", "screws", "shielded-ovoids", "fillings", "clips", "skin", "outside")
+# It also has this share of scenes with stems in a fold of the skin, with veins alone, and with veins beside the metal.
+_FOLD, _VEINS_ALONE, _VEINS_BESIDE = 0.05, 0.05, 0.06
 
 
 def draw_scene(clean: np.ndarray, pixel_mm: float, z_mm: np.ndarray, data: SliceData, rng: Generator) -> Scene:
@@ -45,12 +47,23 @@ def draw_scene(clean: np.ndarray, pixel_mm: float, z_mm: np.ndarray, data: Slice
         if len(centres) and data.varied:
             x_mm, y_mm, _ = centres[np.abs(centres[:, 2]).argmin()]
             parts = _beside(survey, x_mm, y_mm, data, rng) + parts
+        if data.simulation == "harsh" and survey.has_body:
+            parts = _with_lookalikes(parts, survey, data, rng)
         if data.simulation == "zhang-yu":
             parts = _as_a_binary_image(parts, str(rng.choice(_ZHANG_YU_METALS)))
         scene = compose(clean, pixel_mm, z_mm, parts, scanner, rng)
         if (scene.metal_hu + scene.clean).max() > _VISIBLE_HU:
             break
     return scene
+
+
+def _with_lookalikes(parts: list[Part], survey: Survey, data: SliceData, rng: Generator) -> list[Part]:
+    """At times, air that looks like a streak, or iodine that looks like metal."""
+    if "outside" in data.implants and rng.random() < _FOLD:
+        return moved(in_a_fold(rng), *survey.draw_site("pelvis", rng))
+    if "contrast" in data.implants and (chance := rng.random()) < _VEINS_ALONE + _VEINS_BESIDE:
+        return moved(veins(rng), *survey.draw_site("tissue", rng)) + ([] if chance < _VEINS_ALONE else parts)
+    return parts
 
 
 def _as_a_binary_image(parts: list[Part], material: str) -> list[Part]:

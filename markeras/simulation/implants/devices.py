@@ -128,6 +128,35 @@ def contrast(rng: Generator) -> list[Part]:
     return parts
 
 
+def veins(rng: Generator) -> list[Part]:
+    """No metal: narrow, winding veins full of undiluted iodine, which look like clips and wires in one slice."""
+    iodine_hu, spread_mm = log_uniform(rng, 2200, 6500), rng.uniform(8, 35)
+    parts: list[Part] = []
+    for _ in range(rng.integers(3, 12)):
+        heading = np.cumsum(rng.normal(0, 0.5, (7, 3)), 0) + rng.normal(0, (1, 1, 2))
+        path = np.cumsum(6 * heading / np.linalg.norm(heading, axis=1, keepdims=True), 0)
+        vein = tube(path - path[3] + rng.normal(0, (spread_mm, spread_mm, 4)), log_uniform(rng, 2, 8))
+        vein_hu = iodine_hu * rng.uniform(0.35, 1)
+        parts.append(Soft(vein, vein_hu, vein_hu * rng.uniform(0, 0.15)))
+    return parts
+
+
+def in_a_fold(rng: Generator) -> list[Part]:
+    """An applicator's stems in the gap between thighs or buttocks. In a scan, that gap looks like their own streak."""
+    gap_mm, diameter_mm = log_uniform(rng, 2, 22), rng.uniform(2, 9)
+    sides = [
+        ellipsoid(wide, rng.uniform(130, 320), 2000).moved(side * (wide + gap_mm) / 2)
+        for side, wide in zip((-1, 1), rng.uniform(110, 190, 2), strict=True)
+    ]
+    # In some, the two sides touch beyond a point.
+    air = box(100, 400, 150).moved(0, rng.choice([0, rng.uniform(-200, 200)])) - sides[0] - sides[1]
+    metal, count = pick(rng, steel=3, titanium=1), rng.integers(1, 4)
+    stem = rod(diameter_mm) - rod(diameter_mm * 0.6, 210) if rng.random() < 0.4 else rod(diameter_mm)
+    places = (np.arange(count) - count / 2) * rng.uniform(1.2, 4) * diameter_mm + rng.normal(0, 10)
+    stems = [Metal(stem.moved(rng.normal(0, gap_mm / 5), y_mm), metal) for y_mm in places]
+    return moved([Soft(air, AIR_HU), *stems], turn_rad=(rng.normal(0, 0.1), 0, rng.normal(0, 0.3)))
+
+
 def surprises(rng: Generator) -> list[Part]:
     """Gas, calcium and contrast where anatomy would not predict them, so that the network looks instead of guessing."""
     lumps = (ellipsoid(*np.exp(rng.uniform(1, 3.3, 3))) for _ in range(rng.integers(1, 5)))

@@ -73,13 +73,18 @@ class Survey:
                 midline_mm = (self._x - self._aside_mm)[0, 0]
                 x, y = midline_mm + side * abs(at_mm[0] - midline_mm) if side else at_mm[0], at_mm[1]
             else:
-                odds = self._site_odds(implant.site) + 1e-9 * self._body
-                odds = odds * np.where(side * self._aside_mm > _OFF_MIDLINE_MM, 1, 1e-4) if side else odds
-                site = rng.choice(odds.size, p=odds.ravel() / odds.sum())
-                x, y = (axis.flat[site] + rng.uniform(-0.5, 0.5) * self._step_mm for axis in (self._x, self._y))
+                x, y = self.draw_site(implant.site, rng, side)
             z = rng.normal(0, 3) * bool(side)
             parts += moved(implant.draw(rng), x, y, z, (0, 0, self._turn_rad(implant.site, x, y, rng)))
         return parts
+
+    def draw_site(self, site: Site, rng: Generator, side: int = 0) -> tuple[float, float]:
+        """A point (x, y) in a slice that has a body. `side` is -1 or 1 for one side of the midline."""
+        odds = self._site_odds(site) + 1e-9 * self._body
+        odds = odds * np.where(side * self._aside_mm > _OFF_MIDLINE_MM, 1, 1e-4) if side else odds
+        cell = rng.choice(odds.size, p=odds.ravel() / odds.sum())
+        x, y = (axis.flat[cell] + rng.uniform(-0.5, 0.5) * self._step_mm for axis in (self._x, self._y))
+        return x, y
 
     def _turn_rad(self, site: Site, x_mm: float, y_mm: float, rng: Generator) -> float:
         cell = np.argmin(np.hypot(self._x - x_mm, self._y - y_mm))
