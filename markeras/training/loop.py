@@ -34,6 +34,7 @@ from markeras.training.soap import Soap
 from markeras.training.stages import remaining_stages
 
 _DATA_SET = "data set"
+_CPU_INFO = Path("/proc/cpuinfo")
 
 
 def train(recipe: Recipe, data: Path, run: Path, replicas: OneDevice | None = None) -> Progress:
@@ -67,6 +68,9 @@ def _begin(recipe: Recipe, run: Path, replicas: OneDevice) -> tuple[Recipe, kera
         # The model that it started from may have been replaced since.
         recipe = recipe.with_network(progress.identity["network"])
         stored = {name: value for name, value in progress.identity.items() if not name.startswith(_DATA_SET)}
+        if recipe.training.precision == "auto" and stored["training"]["precision"] != "mixed_float16":
+            # The variables are the same in both of the precisions that it chooses between.
+            stored["training"]["precision"] = "auto"
         require_unchanged(run, stored, recipe.as_json())
     elif (run / MODEL_NAME).exists():
         raise InputError(f"{run}: holds a model and no checkpoint to resume from; choose another folder")
@@ -152,11 +156,19 @@ def _save(recipe: Recipe, network: keras.Model, path: Path) -> None:
 
 
 def _compiled_network(recipe: Recipe) -> keras.Model:
-    with _precision(recipe.training.precision):
+    with _precision(_policy(recipe.training)):
         network = recipe.task.build()
     network.compile(_optimizer(recipe.training), recipe.task.loss, metrics=recipe.task.metrics())
     network.optimizer.build(network.trainable_variables)
     return network
+
+
+def _policy(training: Training) -> str:
+    if training.precision != "auto":
+        return training.precision
+    # bfloat16 is twice as fast on a CPU that has instructions for it, and far slower on others. Only Linux lists them.
+    flags = _CPU_INFO.read_text().split() if _CPU_INFO.exists() else []
+    return "mixed_bfloat16" if {"avx512_bf16", "amx_bf16"}.intersection(flags) else "float32"
 
 
 def _optimizer(training: Training) -> keras.Optimizer:

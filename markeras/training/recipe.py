@@ -29,7 +29,7 @@ class Training:
     schedule_steps: int = 0
     weight_decay: float = 0.0
     clip_norm: float = 0.0
-    precision: Literal["float32", "mixed_bfloat16", "mixed_float16"] = "float32"
+    precision: Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"] = "float32"
     validate_every: int = 500
     validation_batches: int = 16
     seed: int = 0

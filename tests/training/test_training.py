@@ -16,6 +16,7 @@ from markeras.learning import read_recipe
 from markeras.networks.store import find_model, shipped_model
 from markeras.training import loop
 from markeras.training.records.manifest import Manifest
+from markeras.training.replicas import OneDevice
 from markeras.training.soap import Soap
 
 PIPELINES = Path(__file__).parents[2] / "pipelines"
@@ -174,6 +175,20 @@ def test_each_stage_trains_on_examples_from_the_last_ones_weights_and_resumes(
     assert find_model(run).recipe == recipe.as_json()
     with pytest.raises(InputError, match="each stage makes its own"):
         loop.train(recipe, shards, tmp_path / "other")
+
+
+@pytest.mark.parametrize(
+    ("flags", "dtype"), [("avx2 avx512f", "float32"), ("avx512_bf16", "bfloat16"), (None, "float32")]
+)
+def test_the_precision_follows_the_cpu_and_a_run_resumes_on_another(flags, dtype, tmp_path, write_recipe, monkeypatch):
+    monkeypatch.setattr(loop, "_CPU_INFO", tmp_path / "cpuinfo")
+    if flags:
+        loop._CPU_INFO.write_text(f"flags\t: fpu {flags}\n")
+    stated = read_recipe(write_recipe(tmp_path, "rl-arcnn", precision="mixed_bfloat16"))
+    _, network, progress = loop._begin(stated, tmp_path / "run", OneDevice())
+    loop.save_checkpoint(tmp_path / "run", network, progress)
+    _, network, _ = loop._begin(read_recipe(stated.path, {"training.precision": "auto"}), tmp_path / "run", OneDevice())
+    assert network.layers[1].compute_dtype == dtype
 
 
 def test_the_same_recipe_trains_under_jax_without_tensorflow(clean_patients, tmp_path, write_recipe):
