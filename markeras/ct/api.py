@@ -168,9 +168,10 @@ def reduce_with_findings(
         stack[outcome.index] = outcome.after.values
         if corrector.sees_series:
             share[outcome.index], error_hu[outcome.index] = outcome.share, outcome.error_hu
-    further = (share, error_hu, uncertain_region(error_hu, found))
-    shaped = [image.reshape(given.shape) if corrector.sees_series else None for image in further]
-    return Findings(given, found.reshape(given.shape), shaped[0], shaped[1], shaped[2], finder.implants())
+    found, share, error_hu = (image.reshape(given.shape) for image in (found, share, error_hu))
+    if not corrector.sees_series:
+        return Findings(given, found, None, None, None, finder.implants())
+    return Findings(given, found, share, error_hu, uncertain_region(error_hu, found), finder.implants())
 
 
 def _as_slices(

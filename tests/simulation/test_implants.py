@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from markeras.simulation.implants import applicators
+from markeras.simulation.implants import applicators, devices
 from markeras.simulation.implants.catalogue import IMPLANTS
 from markeras.simulation.implants.placement import Survey
 from markeras.simulation.phantoms import FIELD_MM, pelvis
@@ -44,3 +44,21 @@ def test_applicators_come_with_all_their_parts():
     soft = [part for part in parts if isinstance(part, Soft)]
     assert {part.material for part in parts if isinstance(part, Metal)} >= {"steel", "titanium", "tungsten"}
     assert any(p.hu == -1000 for p in soft) and any(p.mottle_hu for p in soft) and any(p.hu > 600 for p in soft)
+
+
+def test_a_pelvis_is_told_from_an_abdomen_a_chest_and_shoulders():
+    y_mm, x_mm = (np.indices(HU.shape) - 63.5) * PIXEL_MM
+    abdomen = ndimage.zoom(HU, (1.25, 1), order=1)[16:-16]
+    chest = np.where(np.hypot(np.abs(x_mm) - 45, y_mm) < 25, -800, HU)
+    shoulders = np.where(np.hypot(x_mm, y_mm - 10) < 15, 400, HU)
+    assert [Survey(hu, PIXEL_MM).is_pelvis for hu in (HU, abdomen, chest, shoulders)] == [True, False, False, False]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_veins_are_no_metal_and_a_fold_opens_to_the_air(seed):
+    rng = np.random.default_rng(seed)
+    veins, fold = (
+        compose(HU[None], PIXEL_MM, [0], draw(rng), Scanner(), rng) for draw in (devices.veins, devices.in_a_fold)
+    )
+    assert not veins.share.any() and (veins.clean[0] - HU).max() > 300
+    assert fold.share.any() and ndimage.binary_fill_holes(fold.clean[0] > -500).sum() < 0.97 * body.sum()

@@ -21,8 +21,6 @@ from markeras.simulation.implants.placement import Survey
 
 # Metal throws streaks into the slices this close to those in which it is bright.
 _STREAKED_MM = 5.0
-# Only a wide slice with little gas and with bone in its flanks suits an applicator so well.
-_PELVIS = 1.2
 
 
 @dataclass(frozen=True)
@@ -81,7 +79,7 @@ def clean_stacks(source: Path, data: SliceData) -> tuple[dict[str, list[Stack]],
 def _interest(hu: np.ndarray, pixel_mm: float, data: SliceData) -> float:
     """More for a slice that suits many implants, and less for one that is cut out of a larger field."""
     survey, field = Survey(hu, pixel_mm), min(max(hu.shape) * pixel_mm / WHOLE_FIELD_MM, 1)
-    if data.pelvis_only and survey.suitability["pelvis"] < _PELVIS:
+    if data.pelvis_only and not survey.is_pelvis:
         return 0
     return survey.odds(data.implants).sum() ** 1.5 * field**2
 

@@ -16,6 +16,8 @@ _STEP = 4
 _OFF_MIDLINE_MM = 45
 _MARROW_HU, _CORTEX_HU, _DENTINE_HU = 160, 550, 1500
 _TRUNK_MM2, _HEAD_MM2 = 45_000, (9_000, 32_000)
+# Only a wide slice with bone in its flanks suits an applicator so well. Its flatness is its width over its depth.
+_PELVIS_SUITABILITY, _PELVIS_FLATNESS = 1.2, (1.47, 2.05)
 
 
 class Survey:
@@ -55,6 +57,16 @@ class Survey:
             "jaw": 0.3 + 9 * head,
             "tooth": 0.3 + 12 * head * (self._hu.max() > _DENTINE_HU),
         }
+
+    @property
+    def is_pelvis(self) -> bool:
+        """An abdomen is rounder, a chest has more gas, and shoulders are flatter or have the spine in the middle."""
+        if self.suitability["pelvis"] < _PELVIS_SUITABILITY:
+            return False
+        flatness = self._aside_mm[self._body].std() / self._behind_mm[self._body].std()
+        middle = self._bone_within(9)[np.hypot(self._aside_mm, self._behind_mm) < 15]
+        gas = np.mean(self._hu[self._body] < BODY_HU)
+        return _PELVIS_FLATNESS[0] < flatness < _PELVIS_FLATNESS[1] and gas < 0.03 and middle.max(initial=0) < 0.15
 
     def odds(self, names: Sequence[str]) -> np.ndarray:
         """The odds of each kind here. Their sum is how much the slice has to teach."""
