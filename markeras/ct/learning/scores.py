@@ -92,12 +92,14 @@ def summarise(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
 
 def score_table(summaries: Mapping[str, Mapping[str, float]]) -> str:
     """A Markdown table, with the windows that its PSNRs need."""
-    tissue, full = (f"PSNR {low:.0f}..{high:.0f} HU (with metal)" for low, high in (TISSUE_WINDOW_HU, HU_RANGE))
+    tissue, full = (f"PSNR {low:.0f}..{high:.0f} HU" for low, high in (TISSUE_WINDOW_HU, HU_RANGE))
     columns = {
         "Body RMSE": "{body_rmse_hu:.1f}",
         "Near RMSE": "{near_rmse_hu:.0f}",
-        tissue: "{psnr_tissue_db:.2f} ({psnr_tissue_with_metal_db:.2f})",
-        full: "{psnr_full_db:.2f} ({psnr_full_with_metal_db:.2f})",
+        tissue: "{psnr_tissue_db:.2f}",
+        f"{tissue}, with metal": "{psnr_tissue_with_metal_db:.2f}",
+        full: "{psnr_full_db:.2f}",
+        f"{full}, with metal": "{psnr_full_with_metal_db:.2f}",
         "Least metal kept": "{metal_kept:.0%}",
         "False objects": "{false_objects:.0f}",
         "Lost objects": "{lost_objects:.0f}",
