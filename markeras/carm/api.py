@@ -191,7 +191,7 @@ def consistency_check(
     geometry : ConeGeometry or array_like
         The geometry, or just its (views, 3, 4) matrices.
     agreement : float, optional
-        A voxel is metal if at least this share of the views that see it say so.
+        A voxel is metal if at least this fraction of the views that see it say so.
     coverage_deg : float, optional
         The least arc that those views must span.
     voxel_mm : float, optional

@@ -12,7 +12,7 @@ from markeras.tomography.cone_geometry import ConeGeometry
 _DETECTOR_MM = 297.6
 _KVP = 110
 _PHOTONS = 100_000
-# As a share of the intensity in air. It is what makes the streaks.
+# As a fraction of the intensity in air. It is what makes the streaks.
 _SCATTER = 0.003
 
 

@@ -14,7 +14,7 @@ _SCANS = click.Path(exists=True, file_okay=False, path_type=Path)
 @click.argument("scans", type=_SCANS)
 @click.argument("out", type=click.Path(file_okay=False, path_type=Path))
 @click.option("--views-per-scan", type=click.IntRange(1), default=50)
-@click.option("--validation", type=click.FloatRange(0, 0.9), default=0.1, help="The share of patients to hold out.")
+@click.option("--validation", type=click.FloatRange(0, 0.9), default=0.1, help="The fraction of patients to hold out.")
 @click.option("--seed", type=click.IntRange(0), default=0)
 @beam_option
 def build_projections(scans: Path, out: Path, beam: str | None, **options: float) -> None:

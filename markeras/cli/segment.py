@@ -45,7 +45,7 @@ def segment(projections: Path, out: Path, no_check: bool, **options: Any) -> Non
     "--agreement",
     type=click.FloatRange(0, 1, min_open=True),
     default=0.95,
-    help="The share of the views that see a voxel that must mark it.",
+    help="The fraction of the views that see a voxel that must mark it.",
 )
 @click.option(
     "--coverage-deg", type=click.FloatRange(0, 360), default=30.0, help="The least angle that must see a voxel."

@@ -36,7 +36,7 @@ def demo(out: Path) -> None:
 @click.option(
     "--mask",
     type=_EXISTING,
-    help="Your own implant, as shares from 0 to 1: NIfTI, or TIFF or .npy with a page a slice.",
+    help="Your own implant, as fractions from 0 to 1: NIfTI, or TIFF or .npy with a page a slice.",
 )
 @click.option("--material", help="The mask's metal.  [default: steel]")
 @click.option("--kvp", type=int, default=120)

@@ -31,7 +31,7 @@ class Inputs(NamedTuple):
     nmar: Tensor
     prior: Tensor
     metal: Tensor  # 1 in the pixels whose rays were replaced
-    shadow: Tensor  # the share of the rays through each pixel that were replaced
+    shadow: Tensor  # the fraction of the rays through each pixel that were replaced
     prior_error: Tensor  # 0 for a prior from thresholds
     below: Tensor  # the tissue of the slices towards the feet
     below_error: Tensor

@@ -116,7 +116,7 @@ class _Window:
         self._slant = np.hypot(1, beam.positions_mm / beam.source_mm).astype(np.float32)[nearest].ravel()
 
     def passed(self, section: Section, hardened: np.ndarray, scanner: Scanner) -> np.ndarray:
-        """The share of each ray that a layer's metal lets through, of the spectrum that the body has `hardened`."""
+        """The fraction of each ray that a layer's metal lets through, of the spectrum that the body has `hardened`."""
         if not section:
             return np.ones(self.channel.shape, np.float32)
         paths = [chords_mm(edges, self._beam, self._first, self._width).ravel() for edges in section.values()]

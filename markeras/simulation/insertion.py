@@ -21,7 +21,7 @@ _PLAIN_SHARE = 0.02
 
 
 class Simulated(NamedTuple):
-    """The scan with metal; the same without it, but with the implant's other parts; each pixel's share of metal."""
+    """The scan with metal; the same without it, but with the implant's other parts; each pixel's fraction of metal."""
 
     artifact: np.ndarray
     clean: np.ndarray
@@ -49,13 +49,13 @@ def add_metal(
         The size of a pixel, which is square.
     implant : str or array
         The name of a kind of implant, such as "ovoids" or "hips". Or an array of the shape of `hu`, with each pixel's
-        share of metal from 0 to 1.
+        fraction of metal from 0 to 1.
     slice_mm : float, optional
         The distance between the slices. A series needs it.
     at : sequence of float, optional
         Where a kind goes, as an index into `hu`. By default it goes to a plausible site in the middle slice.
     material : str
-        The metal that fills an array's shares. Each kind has its own metals.
+        The metal that fills an array's fractions. Each kind has its own metals.
     scanner : markeras.simulation.scanner.Scanner, optional
         By default a planning CT at 120 kVp. For a series it is helical, with slices as thick as their distance.
     seed : int
@@ -118,7 +118,7 @@ def filled(clean: np.ndarray, pixel_mm: float, share: np.ndarray, material: str,
     if material not in METALS:
         raise InputError(f"material must be one of {', '.join(METALS)}; got {material!r}")
     if not (share.min() >= 0 and share.max() < np.inf):
-        raise InputError("the implant's mask must hold shares from 0 to 1, or 0 and whole labels")
+        raise InputError("the implant's mask must hold fractions from 0 to 1, or 0 and whole labels")
     return fill(clean, pixel_mm, np.minimum(share, 1), material, scanner)
 
 

@@ -30,7 +30,7 @@ def hounsfield(material: str) -> float:
 def water_and_bone(hu: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Split CT numbers into densities of water and of bone, each relative to the pure material.
 
-    As in Zhang and Yu (2018), bone's share of the attenuation at the reference energy rises from 100 to 1500 HU.
+    As in Zhang and Yu (2018), bone's fraction of the attenuation at the reference energy rises from 100 to 1500 HU.
     """
     relative = np.maximum(hu / np.float32(1000) + 1, 0)
     bone_share = np.clip((hu - np.float32(100)) / 1400, 0, 1)

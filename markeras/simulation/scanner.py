@@ -33,7 +33,7 @@ class Scanner:
     bowtie : float
         The bowtie filter's attenuation 200 mm off the middle.
     scatter : float
-        The scatter that the scanner's correction leaves, as a share of the primary beam without metal.
+        The scatter that the scanner's correction leaves, as a fraction of the primary beam without metal.
     scatter_flatness : float
         At 0 the scatter follows each ray's primary beam, and at 1 it is as strong on every ray.
     scatter_wander : float
@@ -41,7 +41,7 @@ class Scanner:
     scatter_overcorrection : float
         What is taken off that variation, whose median is 1, so that the scatter may be negative.
     waver : float
-        The error in what the metal adds to a ray, as a share of it.
+        The error in what the metal adds to a ray, as a fraction of it.
     electronic_noise : float
         The detector's noise, in photons.
     least_photons : float

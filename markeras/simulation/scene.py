@@ -25,7 +25,7 @@ _LEAST_METAL_HU = 40
 class Scene:
     """Images are [slices, rows, columns], and `clean` holds everything but the metal.
 
-    `share` is the metal's share of each pixel, and `metal_hu` what that is worth. `sections` has the metal of each
+    `share` is the metal's fraction of each pixel, and `metal_hu` what that is worth. `sections` has the metal of each
     layer that holds any. Without `layers`, each slice is one layer.
     """
 
@@ -103,7 +103,7 @@ def _heights_mm(part: Part) -> tuple[float, float]:
 
 
 def _on_pixels(section: Cut, shape: tuple[int, ...], pixel_mm: float) -> tuple[tuple[slice, slice], np.ndarray]:
-    """The pixels near a cut, and the share of each that it covers."""
+    """The pixels near a cut, and the fraction of each that it covers."""
     (rows, down), (columns, across) = (
         _pixel_weights(fine, section.step_mm, count, pixel_mm)
         for fine, count in zip((section.y_mm, section.x_mm), shape, strict=True)
@@ -112,7 +112,7 @@ def _on_pixels(section: Cut, shape: tuple[int, ...], pixel_mm: float) -> tuple[t
 
 
 def _pixel_weights(fine_mm: np.ndarray, step_mm: float, count: int, pixel_mm: float) -> tuple[slice, np.ndarray]:
-    """The pixels near a fine grid along one axis, and the share of each that each fine cell covers."""
+    """The pixels near a fine grid along one axis, and the fraction of each that each fine cell covers."""
     position, half = fine_mm / pixel_mm + (count - 1) / 2, step_mm / pixel_mm / 2
     first, last = (min(max(int(end), 0), count) for end in (position[0] - 3, position[-1] + 5))
     pixels = np.arange(first, last)[:, None]

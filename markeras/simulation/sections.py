@@ -24,7 +24,7 @@ class Cut(NamedTuple):
     step_mm: float
 
     def cover(self) -> np.ndarray:
-        """The share of each cell of the grid that lies inside."""
+        """The fraction of each cell of the grid that lies inside."""
         down, across = np.gradient(self.distance_mm)
         return np.clip(0.5 - self.distance_mm / (np.sqrt(down * down + across * across) + 1e-9), 0, 1)
 

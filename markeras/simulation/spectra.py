@@ -13,13 +13,13 @@ KVP: tuple[int, ...] = tuple(TABLES["kvp"].tolist())
 
 @dataclass(frozen=True, eq=False)
 class Spectrum:
-    """Energies, and the share of an energy-integrating detector's signal in air that each one carries."""
+    """Energies, and the fraction of an energy-integrating detector's signal in air that each one carries."""
 
     kev: np.ndarray
     weights: np.ndarray
 
     def transmission(self, paths_mm: Mapping[str, np.ndarray]) -> np.ndarray:
-        """The share of the signal that passes the given lengths of each material. The arrays have one shape."""
+        """The fraction of the signal that passes the given lengths of each material. The arrays have one shape."""
         return self._passing(paths_mm) @ self.weights.astype(np.float32)
 
     def signal(self, paths_mm: Mapping[str, np.ndarray]) -> np.ndarray:

@@ -38,7 +38,7 @@ class Plan:
 def split_patients(
     patients: Iterable[str], seed: int, validation: float | Sequence[str], test: float | Sequence[str]
 ) -> dict[str, str]:
-    """Each patient's split. A held-out split is a list of patients, or a share that is drawn by the seed."""
+    """Each patient's split. A held-out split is a list of patients, or a fraction that is drawn by the seed."""
     splits = dict.fromkeys(sorted(patients), "train")
     held_out = {"validation": validation, "test": test}
     for split, chosen in held_out.items():

@@ -53,11 +53,11 @@ def check(
 ) -> Checked:
     """Check boolean masks of (views, rows, columns). `visible` marks the pixels that the collimator leaves open.
 
-    The masks keep their own outline where it is within a voxel, or within `tolerance_mm`, of the metal's shadow.
+    The masks keep their own outline where it is within a voxel, or within `tolerance_mm`, of the metal's projection.
     """
     require_tensorflow()
     if not 0 < agreement <= 1:
-        raise InputError(f"agreement: expected a share above 0 and at most 1, got {agreement}")
+        raise InputError(f"agreement: expected a fraction above 0 and at most 1, got {agreement}")
     if not 2 <= len(geometry) <= MAX_VIEWS:
         raise InputError(f"the check needs from 2 to {MAX_VIEWS} views, got {len(geometry)}")
     if (voxel_mm is not None and not 0 < voxel_mm < np.inf) or (voxels is not None and voxels < 1):
@@ -82,7 +82,7 @@ def vote(
     agreement: float,
     coverage_deg: float,
 ) -> np.ndarray:
-    """(count, 3): the voxels that are marked in the share `agreement` of the views that see them."""
+    """(count, 3): the voxels that are marked in the fraction `agreement` of the views that see them."""
     settings = (np.float64(agreement), np.float64(coverage_deg), np.float64(grid.voxel_mm), np.int32(grid.shape[0]))
     try:
         return _vote(masks.bits, geometry.matrices, visible, *map(tf.constant, settings)).numpy()
@@ -211,7 +211,7 @@ _reprojected = tf.function(
 
 
 def _surface(voxels: Tensor) -> Tensor:
-    """The voxels that lack a neighbour. They cast the same shadow as all of them."""
+    """The voxels that lack a neighbour. They project to the same pixels as all of them."""
     strides = np.array([4 * MAX_VOXELS**2, 2 * MAX_VOXELS, 1])
     keys = tf.reduce_sum(tf.cast(voxels, tf.int64) * strides, 1)
     known = tf.concat([tf.sort(keys), [np.iinfo(np.int64).max]], 0)
@@ -220,9 +220,9 @@ def _surface(voxels: Tensor) -> Tensor:
 
 
 def _reproject(surface: Tensor, mask: Tensor, matrix: Tensor, voxel_pixels: Tensor, tolerance_pixels: Tensor) -> Tensor:
-    """One view's consistent mask: the shadow of the voxels, with the mask's own outline wherever the two agree.
+    """One view's consistent mask: the projection of the voxels, with the mask's own outline wherever the two agree.
 
-    Voxels are coarser than pixels, so the shadow alone would fray every edge, and lose a tenth of a thin wire.
+    Voxels are coarser than pixels, so the projection alone would fray every edge, and lose a tenth of a thin wire.
     """
     size = tf.shape(mask)[:, None]
     image = matrix @ surface
@@ -242,7 +242,7 @@ def _reproject(surface: Tensor, mask: Tensor, matrix: Tensor, voxel_pixels: Tens
         shadow = close(centres, tf.cast(tf.math.ceil(1.42 * spacing), tf.int32) + 1)
         own = _window(mask, low, high)
         square = 2 * reach + 1
-        # Near to what is discarded or restored, the mask's outline cannot be trusted, and the shadow decides.
+        # Near to what is discarded or restored, the mask's outline cannot be trusted, and the projection decides.
         discarded, missed = own & ~dilate(shadow, square), shadow & ~dilate(own, square)
         merged = (own & (shadow | ~dilate(discarded, square + 2))) | (shadow & dilate(missed, square + 2))
         return _window(merged, -low, size[:, 0] - low)

@@ -112,7 +112,7 @@ def _follow(tracks: list[_Track], spots: list[_Spot], motion: np.ndarray) -> lis
 
 
 def _describe(spots: list[_Spot], geometry: ConeGeometry, grid: VoxelGrid, coverages: np.ndarray) -> Discarded:
-    """The point where the object's rays meet tells why it went. `coverages` are shares of the least that is needed."""
+    """Where the object's rays meet tells why it went. `coverages` are fractions of the least that is needed."""
     matrices = geometry.matrices[[spot.view for spot in spots]]
     planes = (matrices[:, :2] - np.array([spot.centre for spot in spots])[:, :, None] * matrices[:, 2:]).reshape(-1, 4)
     point = np.linalg.lstsq(planes[:, :3], -planes[:, 3])[0]

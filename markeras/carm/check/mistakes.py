@@ -7,7 +7,7 @@ import tensorflow as tf
 from markeras.backend import Tensor
 
 # Metal shows in nearly every view, whatever the geometry. Bone that passes for it does so from some angles only, so a
-# scan without metal has this share of views with no more than specks, and no object that lasts so long.
+# scan without metal has this fraction of views with no more than specks, and no object that lasts so long.
 SPECKS_SHARE = 2e-4
 FLEETING_VIEWS = 0.25
 # A flipped or reversed scan nearly fits a mirror image of the metal, so thick implants only lose their edges.

@@ -149,7 +149,7 @@ def _linearised(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     mm, slopes, seen = distances.at(points, shifts)
     weights = seen * np.square(1 - np.square((mm / reach_mm).clip(0, 1)))
-    # A point that many views miss is a chance crossing of shadows.
+    # A point that many views miss is a chance crossing of rays.
     weights *= (weights.sum(axis=0) / np.maximum(seen.sum(axis=0), len(mm) / 2)) ** 4
     # The middle of a wire is less deep than that of a screw. Measured from a point's own depth, steps do not overshoot.
     depth = np.minimum(np.quantile(mm, 0.3, axis=0), 0) - distances.cell_mm / 2

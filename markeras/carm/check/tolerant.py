@@ -13,7 +13,7 @@ from markeras.carm.check.neighbours import largest_nearby
 from markeras.carm.packed_masks import PackedMasks
 from markeras.tomography.cone_geometry import ConeGeometry, VoxelGrid
 
-# A mask's outline stays within this of the 3D metal's shadow. It covers what a shift of the whole view cannot follow.
+# A mask's outline stays within this of the 3D metal's projection. It covers what a shift of the view cannot follow.
 TOLERANCE_MM = 0.8
 _LEAST_VOXEL_MM = 0.5  # finer voxels would resolve nothing within that tolerance
 _NEGLIGIBLE_SHARE = 0.003
@@ -24,7 +24,7 @@ _SECOND_GRID_FIELDS = 2.0  # no voxel further out is seen for so long
 # A few views show that an object is there. It takes more to know its shape well enough to draw it into the others.
 _KEEPING_AGREEMENT = 0.25
 _FILLING_AGREEMENT = 0.5
-_LEAST_SURE = 0.2  # the share of views in which the network must be sure of a voxel
+_LEAST_SURE = 0.2  # the fraction of views in which the network must be sure of a voxel
 # The voxels around an object are marked in fewer views than the object itself.
 _PEAK_SHARE = 0.85
 _FILLING_PEAK_SHARE = 0.9
@@ -77,7 +77,7 @@ def _candidates(masks: PackedMasks, unexplained: PackedMasks, first: Checked, vi
 
 
 def _shares(stacks: tuple[PackedMasks, ...], metal: Checked, visible: np.ndarray) -> np.ndarray:
-    """(stacks, voxels): the share of the views that see each voxel in which each stack of masks marks it."""
+    """(stacks, voxels): the fraction of the views that see each voxel in which each stack of masks marks it."""
     geometry, (rows, columns) = metal.geometry, visible.shape
     points = np.vstack([metal.voxels.T, np.ones(len(metal.voxels))]).astype(np.float32)
     hits, seeing = np.zeros((len(stacks), len(metal.voxels))), np.zeros(len(metal.voxels))

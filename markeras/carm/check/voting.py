@@ -26,7 +26,8 @@ _CHUNK = 4096
 class VoteInputs:
     """Only the `visible` pixels of the masks' `bits` vote. `matrices` take a voxel's (z, y, x, 1) index to its pixel.
 
-    A voxel needs a hit in the share `agreement` of the views that see it, whose `weights` must sum to `least_weight`.
+    A voxel needs a hit in the fraction `agreement` of the views that see it, whose
+    `weights` must sum to `least_weight`.
     """
 
     bits: Tensor

@@ -10,7 +10,7 @@ from markeras.io.stacks import Detector
 # RTK's axes are those of IEC 61217. For a patient lying head first on their back, its y points to the head and its z
 # to the front. This takes DICOM's (left, back, head) to them.
 PATIENT_TO_RTK = np.array([[1.0, 0, 0, 0], [0, 0, 1, 0], [0, -1, 0, 0], [0, 0, 0, 1]])
-# Along the axis, the isocentre falls within this share of the detector from its middle. A wrong origin makes it 0.5.
+# Along the axis, the isocentre falls within this fraction of the detector from its middle. A wrong origin makes it 0.5.
 _MOST_OFF_CENTRE = 0.15
 
 

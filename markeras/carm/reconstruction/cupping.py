@@ -9,7 +9,7 @@ import numpy as np
 from markeras.tomography.cone_geometry import ConeGeometry, VoxelGrid
 
 _CELLS = 32
-# Fat and muscle lie within this share of water's attenuation from the level, and lung and most bone do not.
+# Fat and muscle lie within this fraction of water's attenuation from the level, and lung and most bone do not.
 _TISSUE_SPREAD = 0.2
 _WIDEST_SPREAD = 0.4
 _LEAST_TISSUE_SHARE = 0.3

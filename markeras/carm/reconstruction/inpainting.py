@@ -74,7 +74,7 @@ def reconstruct(
 ) -> np.ndarray:
     """(z, y, x) attenuation per mm, from line integrals. Without `metal` it is plain FDK.
 
-    Only checked masks are taken: they are the shadow of their 3D metal, so all that is inpainted has a place to go.
+    Only checked masks are taken: they are the projection of their 3D metal, so all that is inpainted has a place to go.
     """
     corrected = metal is not None and metal.masks.count() > 0
     with tqdm(

@@ -10,9 +10,9 @@ from markeras.carm.check.neighbours import largest_nearby
 from markeras.tomography.cone_geometry import VoxelGrid
 from markeras.tomography.fdk import Views, fdk
 
-# The checked masks may reach this far beyond the shadow of the 3D metal, and blur carries the metal further.
+# The checked masks may reach this far beyond the projection of the 3D metal, and blur carries the metal further.
 _REACH_MM = 1.5
-# Beside metal, what is fainter than this share of it is its blur and its streaks, and would be a bright halo.
+# Beside metal, what is fainter than this fraction of it is its blur and its streaks, and would be a bright halo.
 _HALO_SHARE = 0.4
 _HALO_MM = 3.0
 # What adds as much as dense bone would is put back wherever it is: it may be the faint edge of metal that moved.

@@ -29,7 +29,7 @@ class Physics:
     bone_gain: float = 1.0
     heavy_scatter: float = 0.0  # adds this many times the view, blurred by a fifth of its width
     round_field: bool = False  # an image intensifier's: octagonal blades, black corners and a grey border
-    saturation: float = 0.0  # the share of the intensity in air at which the detector saturates; 0 for never
+    saturation: float = 0.0  # the fraction of the intensity in air at which the detector saturates; 0 for never
     metal_blur_pixels: float = 0.0  # softens the implants' edges, as a model made of voxels does
 
     @staticmethod
@@ -54,7 +54,7 @@ class Physics:
 def detect(
     primary: np.ndarray, i0: float, scatter_pixels: float, physics: Physics, rng: np.random.Generator
 ) -> np.ndarray:
-    """The counts of one view. `primary` is the share of the beam that passes, and air reads `i0`."""
+    """The counts of one view. `primary` is the fraction of the beam that passes, and air reads `i0`."""
     primary = np.maximum(primary, 1e-12)
     # Scatter arises in proportion to the material that a ray meets and to what is left of the ray.
     scatter = physics.scatter * _spread(-primary * np.log(primary), scatter_pixels)

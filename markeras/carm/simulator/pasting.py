@@ -21,7 +21,7 @@ from markeras.simulation.spectra import KVP, tube_spectrum
 _CASSETTE_MM = 430.0
 _SOURCE_MM = 900.0
 _WITHOUT_METAL = 0.25
-# In this share of the pictures the metal is as the processing would leave it: flat, sharpened, and at most white.
+# In this fraction of the pictures the metal is as the processing would leave it: flat, sharpened, and at most white.
 _PROCESSED = 0.6
 _NEARLY_WHITE = 0.95
 
@@ -81,7 +81,7 @@ def _limb(bone_mm: int) -> Anatomy:
 
 
 def _shadow(grey: np.ndarray, pixel_mm: float, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
-    """The share of the beam that passes implants along one of the picture's bones, and their mask."""
+    """The fraction of the beam that passes implants along one of the picture's bones, and their mask."""
     site = Site(_limb(int(rng.integers(6, 17))), np.zeros(3), np.array([0, 0, 1.0]), min(pixel_mm * len(grey) / 3, 100))
     implants = draw_implants(site, rng)[: rng.integers(1, 5)]
     (row, column), angle = _some_bone(grey, rng)

@@ -30,7 +30,7 @@ _OF_THE_SERIES = {
     "water_path_error_mm largest": "Water-equivalent path: largest error (mm)",
     "metal pixels": "Metal: pixels",
     "metal objects": "Metal: separate objects",
-    "metal share_kept": "Metal: share of pixels kept",
+    "metal share_kept": "Metal: fraction of pixels kept",
     "metal objects_lost": "Metal: objects lost",
     "metal largest_shift_mm": "Metal: largest shift of an object (mm)",
 }

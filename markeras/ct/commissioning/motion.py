@@ -22,12 +22,12 @@ _SLICES_FOR_3D = 5
 _MIN_AGREEMENT = 6.0
 # And by this much for each mm, as a root mean square, which tells where a scan has no noise.
 _MIN_CHANGE_HU = 0.2
-# Square pixels leave a smooth outline a little rough, so a motion must cross an edge by this share of its slope.
+# Square pixels leave a smooth outline a little rough, so a motion must cross an edge by this fraction of its slope.
 _MIN_SLANT = 0.05
 # A motion of fewer standard errors than this may be the noise's own.
 _CHANCE = 3.0
 _SETTLING_STEPS = 5
-# Past any slip in setting up a phantom. A match on less than this share of the scan would be refused anyway.
+# Past any slip in setting up a phantom. A match on less than this fraction of the scan would be refused anyway.
 _FAR_MM, _MIN_SHARED = 80.0, 0.3
 
 

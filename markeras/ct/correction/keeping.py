@@ -21,7 +21,7 @@ _LIKELY, _HOPELESS = 0.5, 0.004
 _VISIBLE_HU = 400.0
 # Where more of the rays through a pixel are replaced, too few are left to test it.
 _MOST_SHADOW = 0.55
-# A real object leaves all the contrast that the other rays carry. It passes with this share of that, and always with
+# A real object leaves all the contrast that the other rays carry. It passes with this fraction of that, and always with
 # this many HU, which a streak that adds to its contrast cannot take away.
 _SHARE_LEFT, _LEFT_HU = 0.65, (300.0, 1100.0)
 # It also stands this many times above what is left in a ring around it, which a scanner's moire does not.
@@ -65,9 +65,9 @@ def _peaks(chance: Tensor, least: Tensor) -> Tensor:
 
 @compiled
 def implant(outputs: Outputs) -> tuple[Tensor, Tensor]:
-    """The implant at its true size, and each pixel's share of metal.
+    """The implant at its true size, and each pixel's fraction of metal.
 
-    An object too small to fill half of any pixel is outlined at half of its own greatest share.
+    An object too small to fill half of any pixel is outlined at half of its own greatest fraction.
     """
     share = ops.sigmoid(outputs.share)
     return (share >= 0.5) | ((outputs.metal > 0) & (share >= dilate(share, 2) / 2)), share
@@ -82,7 +82,7 @@ def _for_the_test(inputs: Inputs, chance: Tensor, contrast: Tensor, sure: Tensor
 
 
 def _evidence(inputs: Inputs, tissue: Tensor, metal: Tensor, anew: Tensor) -> tuple[Tensor, Tensor]:
-    """What stands above the tissue once the rays through `metal` are replaced, and the share of rays that are."""
+    """What stands above the tissue once the rays through `metal` are replaced, and the fraction of rays that are."""
 
     def measured() -> Tensor:
         rays = Rays(metal)

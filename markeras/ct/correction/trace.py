@@ -29,12 +29,12 @@ class Rays:
         self._trace = _trace(self.transform.project(blur(metal, BINOMIAL_3)))
 
     def bridged(self, image: Tensor, expected: Tensor | float = 1.0, offset: float = 0.0) -> Tensor:
-        """The image with those rays interpolated from the ones beside them, as shares of the `expected` linogram."""
+        """The image with those rays interpolated from the ones beside them, as fractions of the `expected` linogram."""
         measured = self.transform.project(image) + offset
         return image - self.transform.invert(measured - expected * _bridge(measured / expected, self._trace))
 
     def shadow(self) -> Tensor:
-        """Their share of the rays through each pixel."""
+        """Their fraction of the rays through each pixel."""
         return ops.clip(self.transform.average(ops.cast(self._trace.rays, "float32")), 0.0, 1.0)
 
 

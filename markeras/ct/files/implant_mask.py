@@ -16,7 +16,7 @@ _ON_THE_GRID_VOXELS = 0.1
 
 
 def read_implant_mask(path: Path, series: Series) -> np.ndarray:
-    """Each voxel's share of metal. A volume is laid by its geometry, and other files have a page for each slice."""
+    """Each voxel's fraction of metal. A volume is laid by its geometry, and other files have a page for each slice."""
     mask = _from_volume(path, series) if is_volume(path) else read_stack(path).values
     shape = (len(series.slices), *series.slices[0].shape)
     if mask.shape != shape:

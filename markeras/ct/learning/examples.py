@@ -37,11 +37,11 @@ FEATURES = {
     **dict.fromkeys(BYTES_PER_UNIT, "uint8"),
     **dict.fromkeys(("pixel_mm", "position_mm"), NUMBER),
 }
-# In this share of the runs the metal makes no streaks, and the network learns to leave it be.
+# In this fraction of the runs the metal makes no streaks, and the network learns to leave it be.
 _STREAKLESS = 0.03
-# In this share the field is round, and its padding counts as air.
+# In this fraction the field is round, and its padding counts as air.
 _ROUND_FIELD = 0.4
-# Of the binned examples, this share is for the first pass.
+# Of the binned examples, this fraction is for the first pass.
 _FIRST_PASS = 0.45
 _BETWEEN_RUNS_MM = 1000.0
 _LEAST_WINDOW = 128

@@ -17,16 +17,16 @@ from markeras.simulation.shapes import Metal, Part, Shape, moved
 _VISIBLE_HU = 2500
 _TRIES = 4
 _ZHANG_YU_METALS = ("titanium", "iron", "copper", "gold")
-# In this share of the scenes the metal comes without caps, packing or air, so that the network paints in none that it
-# cannot see.
+# In this fraction of the scenes the metal comes without caps, packing or air, so that the network paints in none that
+# it cannot see.
 _BARE = 0.3
 _SECOND_KIND, _SURPRISED, _ACCOMPANIED = 0.18, 0.3, 0.15
 _SMALL = ("clips", "fiducials", "seeds", "needles")
-# A harsh simulation gives this share of the scenes a harsher scanner, and draws twice as often the kinds that hide the
-# most anatomy or skin, or whose streaks are as bright as they are.
+# A harsh simulation gives this fraction of the scenes a harsher scanner, and draws twice as often the kinds that hide
+# the most anatomy or skin, or whose streaks are as bright as they are.
 _HARSHER = 0.55
 _HARDEST = ("hip", "hips", "screws", "shielded-ovoids", "fillings", "clips", "skin", "outside")
-# It also has this share of scenes with stems in a fold of the skin, with veins alone, and with veins beside the metal.
+# These fractions of its scenes have stems in a fold of the skin, veins alone, and veins beside the metal.
 _FOLD, _VEINS_ALONE, _VEINS_BESIDE = 0.05, 0.05, 0.06
 
 
