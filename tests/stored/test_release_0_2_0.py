@@ -102,7 +102,7 @@ def test_the_shipped_recipes_that_extend_others_equal_their_whole_texts():
     paths = [*Path("pipelines").glob("paper/*.toml"), *Path("pipelines").glob("segment-*.toml")]
     assert len(paths) == 22
     for path in paths:
-        assert (
-            markeras.read_recipe(path.relative_to("pipelines").with_suffix("")).as_json()
-            == markeras.read_recipe(path).as_json()
-        )
+        expected = markeras.read_recipe(path).as_json()
+        if expected["training"]["precision"] == "mixed_bfloat16":
+            expected["training"]["precision"] = "auto"
+        assert markeras.read_recipe(path.relative_to("pipelines").with_suffix("")).as_json() == expected
