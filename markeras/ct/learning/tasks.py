@@ -25,6 +25,8 @@ from markeras.training.task import Task
 _NEAR_PIXELS = 20
 # A patch that only touches the zone near metal says little about it.
 _FEW_PIXELS = 300
+# A network for series is trusted with what is metal, and a wrong outline costs as much as all the streaks that are left.
+_OUTLINE_TERMS, _OUTLINE_WEIGHT = ("bloom", "solid", "metal", "share"), 2.5
 # The inputs that `decode` blends.
 _BLENDED = ("artifact", "li", "nmar", "prior", "below", "below_mm", "above", "above_mm")
 _TRUTH = ("clean", "implant", "share", "distance")
@@ -120,6 +122,7 @@ class GuidedUnetTask(_SliceTask):
             terms["share"] = 700 * _mean(_entropy(found.share, share))
             # Laplace's likelihood, which is highest where the expected error is the mean absolute one.
             terms["doubt"] = 3 * _mean(ops.abs(fixed - clean) * ops.exp(-found.log_error) + found.log_error)
+            terms |= {name: _OUTLINE_WEIGHT * terms[name] for name in _OUTLINE_TERMS}
         return terms
 
     def _error(self, mse: Tensor) -> Tensor:
