@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from markeras.carm.learning.task import SegmentationTask
-from markeras.ct.learning.slabs import find_slabs
+from markeras.ct.learning.slabs import CtSlab, find_slabs
 from markeras.ct.learning.tasks import GuidedUnetTask, RlArcnnTask
 from markeras.errors import InputError
 from markeras.io.paths import existing
@@ -19,10 +19,15 @@ from markeras.training.records.manifest import Manifest
 from markeras.training.replicas import find_replicas
 from markeras.training.task import Task
 
-SegmentationTask.find_slabs = find_slabs
-TASKS: dict[str, type[Task]] = {"unet": GuidedUnetTask, "rl-arcnn": RlArcnnTask, "segmentation": SegmentationTask}
+
+class _Segmentation(SegmentationTask):
+    def slabs(self, source: Path) -> list[CtSlab]:
+        return find_slabs(source)
+
+
+TASKS: dict[str, type[Task]] = {"unet": GuidedUnetTask, "rl-arcnn": RlArcnnTask, "segmentation": _Segmentation}
 # The task that builds each kind of shards when there is no recipe.
-_BUILDERS: dict[str, type[Task]] = {task.kind: task for task in (GuidedUnetTask, SegmentationTask)}
+_BUILDERS: dict[str, type[Task]] = {task.kind: task for task in (GuidedUnetTask, _Segmentation)}
 
 
 class Trained(NamedTuple):

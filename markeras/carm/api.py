@@ -53,10 +53,11 @@ def find_metal(
         raise InputError(f"threshold: expected a percentage from 1 to 99, got {threshold}")
     opening = None if geometry is None else scan_opening(views)
     percent = Segmenter.of(model).percent(views, opening, window=window)
-    masks, sure = (PackedMasks.of(view >= least for view in percent) for least in (threshold, max(threshold, _SURE)))
-    del percent
+    masks = PackedMasks.of(view >= threshold for view in percent)
     if geometry is None:
         return Segmentation(masks)
+    sure = PackedMasks.of(view >= max(threshold, _SURE) for view in percent)
+    del percent
     visible = np.asarray(open_pixels(opening, geometry.shape, fully_lit=True))
     return Segmentation(masks, review(masks, geometry, sure=sure, exact=False, visible=visible), visible)
 

@@ -41,6 +41,10 @@ class PackedMasks:
     def every(self, step: int) -> "PackedMasks":
         return replace(self, bits=self.bits[::step])
 
+    def at(self, view: int, pixels: np.ndarray) -> np.ndarray:
+        """One view's mask at these flat indices."""
+        return (self.bits[view].take(pixels >> 3) >> (pixels & 7).astype(np.uint8) & 1).view(bool)
+
     def __len__(self) -> int:
         return len(self.bits)
 

@@ -185,7 +185,7 @@ def _as_slices(
     positions = np.asarray(positions_mm, float)
     if positions.shape != (len(stack),) or not (np.isfinite(positions).all() and (np.diff(positions) > 0).all()):
         raise InputError(f"positions_mm must hold one rising position for each of the {len(stack)} slices")
-    return given, [ArraySlice.of(one, spacing_mm, mm) for one, mm in zip(stack, positions.tolist(), strict=True)]
+    return given, ArraySlice.stack(stack, spacing_mm, positions)
 
 
 def _corrected(slices: list[ArraySlice], corrector: Corrector, marks: Marks) -> Iterator[Outcome]:

@@ -1,7 +1,7 @@
 """Correct a series of any length in constant memory, reading and writing while the corrector works."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from markeras.constants import METAL_HU
 from markeras.ct.correction import screen
 from markeras.ct.correction.corrector import Corrected, Corrector
 from markeras.ct.correction.passes import Work
-from markeras.ct.files.slices import ArraySlice, CtSlice, StoredSlice
+from markeras.ct.files.slices import CtSlice, StoredSlice
 from markeras.errors import InputError
 
 _AHEAD = 8
@@ -55,13 +55,6 @@ def corrected_slices(
     with closing(_ahead(screened, _AHEAD)) as read:
         done = enumerate(corrector.correct(read))
         yield from _ahead((_outcome(index, slices[index], *pair, marks) for index, pair in done), _AHEAD)
-
-
-def corrected_arrays(
-    hu: Iterable[np.ndarray], pixel_mm: tuple[float, float], positions_mm: Iterable[float], corrector: Corrector
-) -> Generator[Outcome, None, None]:
-    slices = [ArraySlice.of(one, pixel_mm, float(position)) for one, position in zip(hu, positions_mm, strict=True)]
-    return corrected_slices(slices, corrector)
 
 
 def _screen(where: CtSlice, covered_sides: int, marked: np.ndarray | None) -> Work:

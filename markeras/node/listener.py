@@ -13,8 +13,9 @@ import numpy as np
 
 from markeras.constants import AIR_HU
 from markeras.ct.correction.corrector import Corrector
+from markeras.ct.files.slices import ArraySlice
 from markeras.ct.reduce_files import reduce_files
-from markeras.ct.streaming import corrected_arrays
+from markeras.ct.streaming import corrected_slices
 from markeras.errors import InputError
 from markeras.io.atomic import claimed, flush_to_disk
 from markeras.node import receiving
@@ -82,7 +83,7 @@ class Node:
         """Load the weights now: the first series then waits for nothing, and they are the ones that were pinned."""
         hu = np.full((1, 512, 512), AIR_HU, np.float32)
         hu[:, 128:384, 96:416], hu[:, 250:260, 250:260] = 0, 3071
-        list(corrected_arrays(hu, (1.0, 1.0), [0], self.corrector))
+        list(corrected_slices(ArraySlice.stack(hu, (1.0, 1.0), [0]), self.corrector))
         log.info("ready to correct")
 
     def work(self, stop: threading.Event) -> None:

@@ -20,7 +20,8 @@ def water_correction(scanner: Scanner) -> np.polynomial.Polynomial:
 
 def scatter_share(primary: np.ndarray, beam: Beam, scanner: Scanner, rng: Generator) -> np.ndarray:
     """Scatter as a fraction of each ray's primary. Being smooth, it counts for most where the body is thickest."""
-    depth = np.log(primary).mean() - np.log(primary)
+    depth = -np.log(primary)
+    depth -= depth.mean()
     wander = _round_the_turn(beam, 1, rng)[:, None] * scanner.scatter_wander + scanner.scatter_tilt * depth
     level = scanner.scatter * np.exp(scanner.scatter_flatness * depth)
     return np.clip(level * (np.exp(wander) - scanner.scatter_overcorrection), -0.5, 1)

@@ -13,6 +13,7 @@ def test_packed_masks_are_the_same_masks_in_numpy_and_in_a_graph(shape):
     for ours, expected in ((first & second, a & b), (first | second, a | b), (first - second, a & ~b)):
         np.testing.assert_array_equal(ours, expected)
         assert ours.areas().tolist() == expected.sum((1, 2)).tolist()
+    np.testing.assert_array_equal(first.at(-1, np.arange(a[0].size)[::-1]), a[-1].ravel()[::-1])
     np.testing.assert_array_equal(first.every(2), a[::2])
     np.testing.assert_array_equal(packed(a[-1]), first.bits[-1])
     np.testing.assert_array_equal(unpacked(first.bits[-1], shape[1:]), a[-1])

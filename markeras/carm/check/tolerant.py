@@ -87,5 +87,5 @@ def _shares(stacks: tuple[PackedMasks, ...], metal: Checked, visible: np.ndarray
         pixels = (row * columns + column).clip(0, visible.size - 1)
         seen = (column >= 0) & (column < columns) & (row >= 0) & (row < rows) & visible.take(pixels)
         seeing += seen
-        hits += [seen & stack[view].take(pixels) for stack in stacks]
+        hits += [seen & stack.at(view, pixels) for stack in stacks]
     return hits / np.maximum(seeing, 1)

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
+from markeras.carm.binning import binned
 from markeras.carm.detector.collimator import open_pixels
 from markeras.carm.detector.exposure import to_line_integrals
 from markeras.carm.segmentation.inference import levelled, scan_opening
@@ -81,11 +82,9 @@ def _solidity(views: np.ndarray, opening: np.ndarray) -> np.ndarray:
     Its details, bone and metal, are ridges rather than valleys, and its outline is a hill rather than a basin.
     """
     cell = max(min(views.shape[1:]) // _CELLS, 1)
-    rows, columns = (size // cell for size in views.shape[1:])
     scores = []
     for view in views:
-        whole = np.asarray(levelled(view, opening))[: rows * cell, : columns * cell]
-        small = whole.reshape(rows, cell, columns, cell).mean(axis=(1, 3))
+        small = binned(np.asarray(levelled(view, opening)), cell)
         small /= np.ptp(small) + 1e-6
         up, down = (np.add(_relief(sign * small), _relief(sign * small.T)) for sign in (1, -1))
         scores.append((up - down) / (up + down + 1e-2))

@@ -1,17 +1,17 @@
 """Training of the U-Nets that find metal in projections."""
 
-from collections.abc import Callable
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
 import keras
 from keras import ops
 
 from markeras.backend import Tensor
 from markeras.carm.learning.augmentation import augment
-from markeras.carm.learning.examples import FEATURES
-from markeras.carm.learning.plan import KIND, FindSlabs, ProjectionSettings, plan_projections
+from markeras.carm.learning.examples import FEATURES, Slab
+from markeras.carm.learning.plan import KIND, ProjectionSettings, plan_projections
 from markeras.networks.segmenter import PAPERS_THRESHOLD, build_segmenter, build_wide_segmenter, features, logits
 from markeras.settings import require_range
 from markeras.training.plan import Plan
@@ -42,8 +42,6 @@ class SegmentationTask(Task):
     data_settings = ProjectionSettings
     patch_multiple = 16
     inherited = ("levels", "filters", "window", "widths", "overlap_weight", "threshold")
-    # Reading CT is the other job's work, so whoever joins the two supplies it.
-    find_slabs: ClassVar[FindSlabs]
 
     def __post_init__(self) -> None:
         require_range(self, 1, 7, "levels")
@@ -61,8 +59,12 @@ class SegmentationTask(Task):
             else build_segmenter(levels=self.levels, filters=self.filters)
         )
 
+    @abstractmethod
+    def slabs(self, source: Path) -> Sequence[Slab]:
+        """Reading CT is the other job's work, so whoever joins the two supplies it."""
+
     def plan(self, source: Path, settings: ProjectionSettings) -> Plan:
-        return plan_projections(source, settings, type(self).find_slabs)
+        return plan_projections(source, settings, self.slabs)
 
     def prepare(self, patches: Images, training: bool) -> tuple[Tensor, Tensor]:
         views, masks = patches["line_integrals"], patches["mask"]

@@ -1,6 +1,7 @@
 """What a CT slice is, whichever format holds it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -124,10 +125,14 @@ class ArraySlice(CtSlice):
     hu: np.ndarray = field(compare=False)
 
     @classmethod
-    def of(cls, hu: np.ndarray, pixel_mm: tuple[float, float], position_mm: float) -> "ArraySlice":
-        place: dict[str, Any] = {"origin_mm": (0, 0, position_mm), "orientation": (1, 0, 0, 0, 1, 0)}
-        unnamed: dict[str, Any] = {"path": Path("hu"), "frame": None, "patient_id": "", "key": ""}
-        return cls(hu=hu, pixel_mm=pixel_mm, shape=hu.shape, position_mm=position_mm, **place, **unnamed)
+    def stack(
+        cls, hu: Iterable[np.ndarray], pixel_mm: tuple[float, float], positions_mm: Iterable[float]
+    ) -> list["ArraySlice"]:
+        alike: dict[str, Any] = {"path": Path("hu"), "frame": None, "patient_id": "", "key": "", "pixel_mm": pixel_mm}
+        return [
+            cls(hu=one, shape=one.shape, position_mm=mm, origin_mm=(0, 0, mm), orientation=(1, 0, 0, 0, 1, 0), **alike)
+            for one, mm in zip(hu, map(float, positions_mm), strict=True)
+        ]
 
     def load(self) -> StoredSlice:
         return StoredSlice(self.hu, 1, 0)

@@ -8,9 +8,10 @@ from tqdm import tqdm
 
 from markeras.constants import BLOOM_PIXELS
 from markeras.ct.correction.corrector import Corrected, Corrector
+from markeras.ct.files.slices import ArraySlice
 from markeras.ct.learning.plan import KIND
 from markeras.ct.learning.scores import score_slice, summarise
-from markeras.ct.streaming import FAR_APART_MM, corrected_arrays
+from markeras.ct.streaming import FAR_APART_MM, corrected_slices
 from markeras.errors import InputError
 from markeras.training.plan import Example
 from markeras.training.records.manifest import Manifest
@@ -44,7 +45,8 @@ def _score_shard(examples: list[Example], correctors: Mapping[str, Corrector]) -
     positions_mm = [float(one.get("position_mm", index * FAR_APART_MM)) for index, one in enumerate(examples)]
     results = [{UNCORRECTED: Corrected(image, np.zeros(image.shape, bool))} for image in hu]
     for name, corrector in correctors.items():
-        for found, outcome in zip(results, corrected_arrays(hu, (pixel_mm,) * 2, positions_mm, corrector), strict=True):
+        slices = ArraySlice.stack(hu, (pixel_mm, pixel_mm), positions_mm)
+        for found, outcome in zip(results, corrected_slices(slices, corrector), strict=True):
             after = outcome.after.values
             found[name] = (
                 found[UNCORRECTED]

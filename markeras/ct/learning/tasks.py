@@ -25,7 +25,7 @@ from markeras.training.task import Task
 _NEAR_PIXELS = 20
 # A patch that only touches the zone near metal says little about it.
 _FEW_PIXELS = 300
-# A network for series is trusted with what is metal, and a wrong outline costs as much as all the streaks that are left.
+# A network for series is trusted with what is metal, and a wrong outline can cost more than the streaks that are left.
 _OUTLINE_TERMS, _OUTLINE_WEIGHT = ("bloom", "solid", "metal", "share"), 2.5
 # The inputs that `decode` blends.
 _BLENDED = ("artifact", "li", "nmar", "prior", "below", "below_mm", "above", "above_mm")

@@ -14,7 +14,7 @@ from markeras.ct.structures.implants import SMALL_NAME, ImplantFinder, label_pie
 
 def found(hu, positions_mm=None, pixel_mm=(1.0, 1.0), edit=lambda where, index: where):
     positions_mm = 2.0 * np.arange(len(hu)) if positions_mm is None else positions_mm
-    slices = [ArraySlice.of(one, pixel_mm, float(mm)) for one, mm in zip(hu, positions_mm, strict=True)]
+    slices = ArraySlice.stack(hu, pixel_mm, positions_mm)
     finder = ImplantFinder([edit(where, index) for index, where in enumerate(slices)])
     for index, one in enumerate(hu):
         finder.add(index, one, one >= 2500)
