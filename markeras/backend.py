@@ -72,10 +72,14 @@ class _QuietTensorFlow(SourceFileLoader):
 sys.meta_path.insert(0, _QuietTensorFlow)
 
 
-def _is_jax() -> bool:
+def is_jax() -> bool:
     import keras
 
     return keras.backend.backend() == "jax"
+
+
+def jax_has_a_gpu() -> bool:
+    return is_jax() and sys.modules["jax"].default_backend() == "gpu"
 
 
 def compiled(function: Callable[..., Any], *, xla: bool = True) -> Callable[..., Any]:
@@ -84,7 +88,7 @@ def compiled(function: Callable[..., Any], *, xla: bool = True) -> Callable[...,
     `xla=False` gives a plain TensorFlow graph, or under JAX runs op by op. That is faster for convolutions on a CPU,
     and a must for FFTs: XLA's wait on their own thread pool there, and deadlock when as many run as there are cores.
     """
-    if _is_jax():
+    if is_jax():
         import jax
 
         if not xla:
@@ -115,9 +119,29 @@ def without_xla() -> Iterator[None]:
 
 def take_rows(table: Tensor, index: Tensor) -> Tensor:
     """`table[index]` for indices known to be in range, without the wrap-around that `ops.take` pays for."""
-    if _is_jax():
+    if is_jax():
         return table.at[index].get(mode="clip")
 
     import tensorflow as tf
 
     return tf.gather(table, index)
+
+
+def nearest_marked(marked: Tensor) -> tuple[Tensor, Tensor]:
+    """For each element, the flat indices of the nearest marked ones before and after it, or its own if it is marked.
+
+    Both ends of the last axis must be marked.
+    """
+    from keras import ops
+
+    if is_jax():
+        from jax import lax
+
+        # A compiled function cannot list the marked ones, since their number varies.
+        index, axis = ops.reshape(ops.arange(marked.size, dtype="int32"), marked.shape), marked.ndim - 1
+        before = lax.cummax(ops.where(marked, index, 0), axis)
+        return before.ravel(), lax.cummin(ops.where(marked, index, marked.size), axis, reverse=True).ravel()
+    flat = ops.reshape(marked, (-1,))
+    listed, counted = ops.cast(ops.nonzero(flat)[0], "int32"), ops.cast(flat, "int32")
+    passed = ops.cumsum(counted)
+    return take_rows(listed, passed - 1), take_rows(listed, passed - counted)

@@ -35,7 +35,11 @@ def waver(
     It stands for all that is not modelled: helical interpolation, and the scanner's own corrections for bone and noise.
     """
     depth = -np.log(primary)
-    depth -= ndimage.gaussian_filter1d(depth, beam.views * rng.uniform(0.02, 0.1), 0)
+    # Three boxes of twice its deviation are close to a Gaussian, and far quicker than so wide a one.
+    width, smooth = 2 * round(beam.views * rng.uniform(0.02, 0.1)) + 1, depth
+    for _ in range(3):
+        smooth = ndimage.uniform_filter1d(smooth, width, 0)
+    depth -= smooth
     by_view = _round_the_turn(beam, rng.uniform(0.2, 1), rng)[hit[0]]
     pattern = sum(rng.standard_normal() * part / (part.std() + 1e-6) for part in (by_view, depth[hit]))
     return np.clip(pattern, -4, 4) * np.clip(added_mm / (np.percentile(added_mm, 90) + 1e-6), 0, 1) ** rng.uniform(0, 4)

@@ -8,7 +8,7 @@ from keras import ops
 from numpy.typing import ArrayLike
 from scipy import fft
 
-from markeras.backend import Tensor, compiled, take_rows
+from markeras.backend import Tensor, compiled, jax_has_a_gpu, take_rows
 from markeras.errors import InputError
 from markeras.tomography.beam import Beam
 from markeras.tomography.ramp import ramp_response
@@ -16,7 +16,8 @@ from markeras.tomography.ramp import ramp_response
 # Slices lie in the last axis, so that one index serves a whole vector register of them.
 LANES = 16
 _UNROLL = 8
-_BLOCK = 16384
+# So many rays or pixels at a time stay in a CPU's cache, or keep a GPU busy.
+_CPU_BLOCK, _GPU_BLOCK = 2**14, 2**18
 
 
 def project(images: ArrayLike, beam: Beam, pixel_mm: float = 1.0) -> np.ndarray:
@@ -55,7 +56,7 @@ def project(images: ArrayLike, beam: Beam, pixel_mm: float = 1.0) -> np.ndarray:
     slope = np.where(upright, sin, -cos) / major
     middle_across, middle_along = (np.where(upright, a - 1, b - 1) / 2 for a, b in ((columns, rows), (rows, columns)))
     start = distance / major - slope * middle_along + middle_across + 1
-    block = min(_BLOCK, angle.size)
+    block = _block(angle.size)
     rays = np.stack([start, slope, ~upright, pixel_mm / np.abs(major)]).reshape(4, -1).astype(np.float32)
     walk = ops.convert_to_tensor(np.pad(rays, [(0, 0), (0, -angle.size % block)]).reshape(4, -1, block).swapaxes(0, 1))
     return _in_lanes(lambda lanes: _walk_rays(lanes, walk, size=size), images, angle.shape)
@@ -196,7 +197,7 @@ def _walk_rays(images: Tensor, rays: Tensor, *, size: int) -> Tensor:
 def _smear(sinograms: Tensor, views: Tensor, *, rows: int, columns: int, fan: bool, weighted: bool) -> Tensor:
     lanes, count, _ = sinograms.shape
     table = _bordered(ops.pad(ops.transpose(sinograms, (1, 2, 0)), [(0, views.shape[0] - count), (0, 0), (0, 0)]))
-    block = min(_BLOCK, rows * columns)
+    block = _block(rows * columns)
     blocks = -(-rows * columns // block)
 
     def smear_block(index: Tensor, sums: Tensor) -> Tensor:
@@ -215,6 +216,10 @@ def _smear(sinograms: Tensor, views: Tensor, *, rows: int, columns: int, fan: bo
         )
 
     return ops.transpose(ops.fori_loop(0, blocks, smear_block, ops.zeros((blocks * block, lanes))))
+
+
+def _block(count: int) -> int:
+    return min(_GPU_BLOCK if jax_has_a_gpu() else _CPU_BLOCK, count)
 
 
 def _bordered(lines: Tensor) -> Tensor:

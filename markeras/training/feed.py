@@ -1,20 +1,27 @@
 """Batches for the loop: from TFRecord shards through tf.data, or under JAX from examples on the accelerator."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
-import keras
 from tqdm import tqdm
 
-from markeras.backend import Tensor
+from markeras.backend import Tensor, is_jax
 from markeras.errors import InputError
 from markeras.training.checkpoint import CHECKPOINT
+from markeras.training.plan import Job, Plan
 from markeras.training.recipe import Recipe
 from markeras.training.records.manifest import FORMAT_VERSION, Manifest
 from markeras.training.replicas import OneDevice
 
+if TYPE_CHECKING:
+    from markeras.training.records.memory import Makers
+
+_STAGES_AHEAD = 3
 Batch: TypeAlias = tuple[Tensor, Tensor]
 RECORDS = "records"
 
@@ -26,13 +33,25 @@ class Feed(Protocol):
     def batches(self, split: str, seed: int) -> Iterator[Batch]: ...
 
 
-def open_feed(recipe: Recipe, data: Path, run: Path, replicas: OneDevice) -> Feed:
-    """`data` holds shards, or the raw data from which the recipe makes its examples."""
+@contextmanager
+def feed_opener(data: Path, run: Path, replicas: OneDevice) -> Iterator[Callable[[Recipe, Iterable[Recipe]], Feed]]:
+    """Opens the feed for a stage's recipe, given also those of the next stages, on which it may begin.
+
+    `data` holds shards, or the raw data from which the recipe makes its examples.
+    """
+    if not is_jax():
+        yield lambda recipe, _: _shard_feed(recipe, data, run, replicas)
+        return
+    if Manifest.gather(data):
+        raise InputError(f"{data}: shards need TensorFlow; under JAX, give the data that they were built from")
+    from markeras.training.records.memory import Makers
+
+    with closing(Makers()) as makers:
+        yield partial(_HeldFeed, data, makers)
+
+
+def _shard_feed(recipe: Recipe, data: Path, run: Path, replicas: OneDevice) -> Feed:
     manifest = Manifest.gather(data)
-    if keras.backend.backend() != "tensorflow":
-        if manifest:
-            raise InputError(f"{data}: shards need TensorFlow; under JAX, give the data that they were built from")
-        return _HeldFeed(recipe, data)
     if manifest:
         return _ShardFeed(recipe, data, manifest, replicas)
     own = Manifest.gather(run / RECORDS)
@@ -86,14 +105,20 @@ class _ShardFeed:
 
 
 class _HeldFeed:
-    def __init__(self, recipe: Recipe, source: Path) -> None:
-        self._recipe, self._plan = recipe, recipe.task.plan(source, recipe.data)
+    def __init__(self, source: Path, makers: "Makers", recipe: Recipe, later: Iterable[Recipe]) -> None:
+        self._recipe, self._makers, self._plan = recipe, makers, recipe.task.plan(source, recipe.data)
         self.manifest = Manifest.of(self._plan)
+        # Validation comes first, and the test patients are not needed.
+        for plan in chain([self._plan], (one.task.plan(source, one.data) for one in islice(later, _STAGES_AHEAD))):
+            makers.begin(_jobs(plan, "validation") + _jobs(plan, "train"))
 
     def batches(self, split: str, seed: int) -> Iterator[Batch]:
-        from markeras.training.records.memory import held_patches, hold_examples
+        from markeras.training.records.memory import held_batches
 
         task = self._recipe.task
-        examples = hold_examples([job for job in self._plan.jobs if job.split == split], task.features)
-        for patches in held_patches(examples, **_sampling(self._recipe, seed)):
-            yield task.prepare(patches, split == "train")
+        held = self._makers.hold(_jobs(self._plan, split), task.features, wanted_again=split != "train")
+        yield from held_batches(held, partial(task.prepare, training=split == "train"), **_sampling(self._recipe, seed))
+
+
+def _jobs(plan: Plan, split: str) -> list[Job]:
+    return [job for job in plan.jobs if job.split == split]

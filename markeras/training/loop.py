@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
@@ -12,9 +12,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import keras
-import numpy as np
 from tqdm import tqdm
 
+from markeras.backend import jax_has_a_gpu
 from markeras.errors import InputError
 from markeras.networks.store import MODEL_NAME, ModelFile, find_model, save_model
 from markeras.settings import as_table
@@ -26,10 +26,10 @@ from markeras.training.checkpoint import (
     restore,
     save_checkpoint,
 )
-from markeras.training.feed import Batch, Feed, open_feed
+from markeras.training.feed import Batch, Feed, feed_opener
 from markeras.training.logs import write_logs
 from markeras.training.recipe import Recipe, Training
-from markeras.training.replicas import OneDevice
+from markeras.training.replicas import OneDevice, mean_scores
 from markeras.training.soap import Soap
 from markeras.training.stages import remaining_stages
 
@@ -41,18 +41,19 @@ def train(recipe: Recipe, data: Path, run: Path, replicas: OneDevice | None = No
     """Train into the folder `run`, or resume there. `run/model.keras` is the model with the least validation loss."""
     replicas = replicas or OneDevice()
     recipe, network, progress = _begin(recipe, run, replicas)
-    for stage in remaining_stages(recipe, data, run, progress.step, partial(_save, recipe, network)):
-        feed = open_feed(stage.recipe, data, run, replicas)
-        made_by = json.dumps([feed.manifest.settings, feed.manifest.shards], sort_keys=True)
-        data_set = {_data_set_name(stage.number): hashlib.sha256(made_by.encode()).hexdigest()}
-        require_unchanged(
-            run, {name: progress.identity.setdefault(name, sha) for name, sha in data_set.items()}, data_set
-        )
-        replicas.require_same(progress.step)
-        # Reading a variable may need every worker, so all of them save, and only the first one's files are kept.
-        with TemporaryDirectory() as scratch, replicas.watched():
-            out = Path(scratch) if replicas.worker else run
-            _continue(recipe, stage.end, feed, network, progress, replicas, best=run / MODEL_NAME, run=out)
+    with feed_opener(data, run, replicas) as open_feed:
+        for stage in remaining_stages(recipe, data, run, progress.step, partial(_save, recipe, network)):
+            feed = open_feed(stage.recipe, stage.later)
+            made_by = json.dumps([feed.manifest.settings, feed.manifest.shards], sort_keys=True)
+            data_set = {_data_set_name(stage.number): hashlib.sha256(made_by.encode()).hexdigest()}
+            require_unchanged(
+                run, {name: progress.identity.setdefault(name, sha) for name, sha in data_set.items()}, data_set
+            )
+            replicas.require_same(progress.step)
+            # Reading a variable may need every worker, so all of them save, and only the first one's files are kept.
+            with TemporaryDirectory() as scratch, replicas.watched():
+                out = Path(scratch) if replicas.worker else run
+                _continue(recipe, stage.end, feed, network, progress, replicas, best=run / MODEL_NAME, run=out)
     return progress
 
 
@@ -103,7 +104,7 @@ def _continue(
     batches = feed.batches("train", training.seed + progress.step + replicas.worker)
 
     def score(some: Iterable[Batch]) -> dict[str, float]:
-        return _mean([replicas.test_step(network, batch) for batch in some])
+        return mean_scores([replicas.test_step(network, batch) for batch in some])
 
     least = math.inf
     if best.exists():
@@ -127,12 +128,11 @@ def _continue(
         record(score(islice(batches, len(validation))))
     with tqdm(desc="Training", total=training.steps, initial=progress.step, unit="step", disable=None) as bar:
         while progress.step < end:
-            losses = []
-            for _ in range(min(training.validate_every, end - progress.step)):
-                losses.append(replicas.train_step(network, batches))
-                bar.update()
-            progress.step += len(losses)
-            record(_mean(losses))
+            stops = (progress.step + training.validate_every, end, *training.keep_at)
+            count = min(stop for stop in stops if stop > progress.step) - progress.step
+            losses = replicas.train(network, batches, count, bar.update)
+            progress.step += count
+            record(losses)
 
 
 def _record(
@@ -142,6 +142,8 @@ def _record(
         raise InputError(f"{recipe.path}: training diverged before step {progress.step}; lower learning_rate")
     if is_best:
         _save(recipe, network, run / MODEL_NAME)
+    if progress.step in recipe.training.keep_at:
+        _save(recipe, network, run / f"step-{progress.step}.keras")
     progress.history.append(row)
     write_logs(run, progress.history)
     save_checkpoint(run, network, progress)
@@ -166,6 +168,8 @@ def _compiled_network(recipe: Recipe) -> keras.Model:
 def _policy(training: Training) -> str:
     if training.precision != "auto":
         return training.precision
+    if jax_has_a_gpu():
+        return "mixed_bfloat16"
     # bfloat16 is twice as fast on a CPU that has instructions for it, and far slower on others. Only Linux lists them.
     flags = _CPU_INFO.read_text().split() if _CPU_INFO.exists() else []
     return "mixed_bfloat16" if {"avx512_bf16", "amx_bf16"}.intersection(flags) else "float32"
@@ -196,10 +200,6 @@ def _load_start(recipe: Recipe, network: keras.Model, start: ModelFile) -> None:
     network.set_weights(weights)
 
 
-def _mean(rows: Sequence[dict[str, float]]) -> dict[str, float]:
-    return {name: float(np.mean([row[name] for row in rows])) for name in (rows[0] if rows else ())}
-
-
 @contextmanager
 def _weights(network: keras.Model, lender: keras.Model) -> Iterator[None]:
     own = network.get_weights()
@@ -214,6 +214,8 @@ def _averaged(network: keras.Model) -> Iterator[None]:
     with _weights(network, network):
         if network.optimizer.iterations.numpy():
             network.optimizer.finalize_variable_values(network.trainable_variables)
+            # Under JAX the weights would share their memory with the means, and scoring would use it up.
+            network.set_weights(network.get_weights())
         yield
 
 

@@ -1,8 +1,8 @@
 """A data set before it is made: independent, seeded jobs that any machine turns into the same examples."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from markeras.errors import InputError
 # Named images of one shape, and single numbers.
 Example: TypeAlias = dict[str, np.ndarray]
 NUMBER = "number"
+# So many examples go to an accelerator at a time.
+CHUNK = 32
 
 
 class Job(Protocol):
@@ -23,6 +25,21 @@ class Job(Protocol):
     def patient(self) -> str: ...
 
     def examples(self) -> Iterable[Example]: ...
+
+
+@runtime_checkable
+class SplitJob(Job, Protocol):
+    """A job of up to CHUNK examples, which another process can begin without any weights, and an accelerator finish."""
+
+    @property
+    def beginning(self) -> Hashable:
+        """Equal for jobs that begin alike."""
+
+    def begin(self) -> tuple[list[Example], Any]:
+        """Some features of each example, and what `finish` needs for the rest."""
+
+    def finish(self, begun: Any, names: tuple[str, ...], shape: tuple[int, int]) -> dict[str, Any]:
+        """These features as tensors [CHUNK, *shape], with each example from the top left corner."""
 
 
 @dataclass(frozen=True)

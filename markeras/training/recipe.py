@@ -35,6 +35,7 @@ class Training:
     seed: int = 0
     start_from: str = ""
     average_steps: int = 0
+    keep_at: tuple[int, ...] = ()
     stages: tuple[int, ...] = ()
     data_from: dict[int, dict[str, Any]] = field(default_factory=dict)
 

@@ -1,16 +1,23 @@
 """Where the steps run: on one device, or through `tf.distribute` on several GPUs or workers."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
+from itertools import chain, islice
+from statistics import fmean
 from typing import Any
 
 import keras
 
+from markeras.backend import is_jax
 from markeras.errors import InputError
 
 Scores = dict[str, float]
+
+
+def mean_scores(rows: Sequence[Scores]) -> Scores:
+    return {name: fmean(row[name] for row in rows) for name in (rows[0] if rows else ())}
 
 
 class OneDevice:
@@ -26,11 +33,42 @@ class OneDevice:
     def require_same(self, step: int) -> None:
         """Refuse to go on if the workers are not all at this step."""
 
+    def train(self, network: keras.Model, batches: Iterator[Any], steps: int, tick: Callable[[], Any]) -> Scores:
+        """The mean scores over so many steps."""
+        scores = []
+        for _ in range(steps):
+            scores.append(self.train_step(network, batches))
+            tick()
+        return mean_scores(scores)
+
     def train_step(self, network: keras.Model, batches: Iterator[Any]) -> Scores:
         return network.train_on_batch(*next(batches), return_dict=True)
 
     def test_step(self, network: keras.Model, batch: Any) -> Scores:
         return network.test_on_batch(*batch, return_dict=True)
+
+
+class JaxDevice(OneDevice):
+    """The variables stay on the accelerator from step to step. Keras's `train_on_batch` would wait for each."""
+
+    def __init__(self) -> None:
+        import jax
+
+        self._compiled = cache(lambda network: jax.jit(network.train_step, donate_argnums=0))
+
+    def train(self, network: keras.Model, batches: Iterator[Any], steps: int, tick: Callable[[], Any]) -> Scores:
+        first, rest = next(batches), islice(batches, steps - 1)
+        # This builds the metrics' variables, which then keep the means.
+        self.test_step(network, first)
+        network.reset_metrics()
+        own = (network.trainable_variables, network.non_trainable_variables)
+        variables = (*own, network.optimizer.variables, network.metrics_variables)
+        state = keras.tree.map_structure(lambda variable: variable.value.copy(), variables)
+        for batch in chain([first], rest):
+            scores, state = self._compiled(network)(state, batch)
+            tick()
+        keras.tree.map_structure(lambda variable, value: variable.assign(value), variables, state)
+        return {name: float(value) for name, value in scores.items()}
 
 
 class Mirrored(OneDevice):
@@ -82,8 +120,8 @@ class Mirrored(OneDevice):
 
 def find_replicas() -> OneDevice:
     """Workers if TF_CONFIG names them, or else every GPU. Call it before anything else uses TensorFlow."""
-    if keras.backend.backend() != "tensorflow":
-        return OneDevice()
+    if is_jax():
+        return JaxDevice()
     import tensorflow as tf
 
     if os.environ.get("TF_CONFIG"):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import keras
@@ -10,7 +11,8 @@ from keras import ops
 from markeras.backend import Tensor
 
 _MOMENTUM, _SQUARE_DECAY, _COVARIANCE_DECAY = 0.95, 0.99, 0.99
-_STEPS_PER_BASIS = 40
+# The bases drift ever more slowly, and finding them takes an accelerator as long as dozens of steps.
+_STEPS_PER_BASIS, _SETTLED_STEP, _SETTLED_STEPS_PER_BASIS = 40, 2000, 200
 _EPSILON = 1e-8
 
 
@@ -43,21 +45,28 @@ class Soap(keras.optimizers.Optimizer):
         rate = learning_rate * ops.sqrt(1 - _SQUARE_DECAY**step) / (1 - _MOMENTUM**step)
         change = rate * mean * ops.rsqrt(square + _EPSILON**2)
         self.assign_sub(variable, _turn(change, [ops.transpose(basis) for basis in bases]))
-        if bases:
-            self._renew_bases(index, (step < 5) | (step % _STEPS_PER_BASIS == 0))
+        if index == len(self._bases) - 1:
+            every = ops.where(step < _SETTLED_STEP, float(_STEPS_PER_BASIS), float(_SETTLED_STEPS_PER_BASIS))
+            self._renew_bases((step < 5) | (step % every == 0))
 
-    def _renew_bases(self, index: int, due: Tensor) -> None:
-        state = [self._means[index], self._squares[index], *self._bases[index]]
-        mean, square, *bases = values = [ops.convert_to_tensor(variable) for variable in state]
-        covariances = [ops.convert_to_tensor(covariance) for covariance in self._covariances[index]]
-
-        def renewed() -> list[Tensor]:
-            fresh = [ops.eigh(one / (ops.max(one) + 1e-30) + 1e-6 * ops.eye(one.shape[0]))[1] for one in covariances]
-            turns = [ops.transpose(old) @ new for old, new in zip(bases, fresh, strict=True)]
-            return [_turn(mean, turns), _turn(square, [ops.square(turn) for turn in turns]), *fresh]
-
-        for variable, value in zip(state, ops.cond(due, renewed, lambda: values), strict=True):
+    def _renew_bases(self, due: Tensor) -> None:
+        """All of them under one condition, because an accelerator halts at each."""
+        kernels = [index for index, bases in enumerate(self._bases) if bases]
+        state = [[self._means[index], self._squares[index], *self._bases[index]] for index in kernels]
+        values, covariances = (
+            [[ops.convert_to_tensor(variable) for variable in own] for own in variables]
+            for variables in (state, [self._covariances[index] for index in kernels])
+        )
+        renewed = ops.cond(due, lambda: list(map(_in_new_bases, values, covariances)), lambda: values)
+        for variable, value in zip(chain(*state), chain(*renewed), strict=True):
             self.assign(variable, value)
+
+
+def _in_new_bases(state: Sequence[Tensor], covariances: Sequence[Tensor]) -> list[Tensor]:
+    mean, square, *bases = state
+    fresh = [ops.eigh(one / (ops.max(one) + 1e-30) + 1e-6 * ops.eye(one.shape[0]))[1] for one in covariances]
+    turns = [ops.transpose(old) @ new for old, new in zip(bases, fresh, strict=True)]
+    return [_turn(mean, turns), _turn(square, [ops.square(turn) for turn in turns]), *fresh]
 
 
 def _sides(shape: Sequence[int]) -> tuple[int, ...]:

@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from markeras.errors import InputError
+from markeras.networks.store import MODEL_NAME
 from markeras.training.feed import RECORDS
 from markeras.training.recipe import Recipe
 from markeras.training.records.manifest import Manifest
@@ -17,6 +19,7 @@ class Stage:
     number: int
     end: int  # its last step
     recipe: Recipe  # with its own [data]
+    later: Iterator[Recipe]  # the next stages', with the present weights in place of those that they will have
 
 
 def remaining_stages(
@@ -29,13 +32,24 @@ def remaining_stages(
         raise InputError(
             f"{data}: holds shards, but each stage makes its own; give the clean data, or set training.stages=[]"
         )
-    for number, (start, end) in enumerate(pairwise([0, *starts, steps])):
+    spans = list(pairwise([0, *starts, steps]))
+
+    def own_recipe(number: int, model: Path | None) -> Recipe:
+        start, end = spans[number]
+        settings = recipe.data_at(start)
+        settings = recipe.task.in_stage(settings, number, (end - start) / steps, model) if starts else settings
+        return replace(recipe, data=settings)
+
+    def later(first: int) -> Iterator[Recipe]:
+        with TemporaryDirectory() as scratch:
+            save_weights(model := Path(scratch, MODEL_NAME))
+            yield from (own_recipe(number, model) for number in range(first, len(spans)))
+
+    for number, (_, end) in enumerate(spans):
         if end <= step:
             continue
         model = run / f"stage-{number}.keras" if number else None
         if model and not model.exists():
             shutil.rmtree(run / RECORDS, ignore_errors=True)
             save_weights(model)
-        settings = recipe.data_at(start)
-        settings = recipe.task.in_stage(settings, number, (end - start) / steps, model) if starts else settings
-        yield Stage(number, end, replace(recipe, data=settings))
+        yield Stage(number, end, own_recipe(number, model), later(number + 1))

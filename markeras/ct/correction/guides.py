@@ -101,8 +101,11 @@ def _tips(left: Tensor, side: Tensor, metal: Tensor, steps: int) -> Tensor:
 
     first = _allowed(-_TIP_RATE * near_left, near_side)
     near = ops.fori_loop(0, steps, descend, ops.stack([first, 0 * first]))[0]
-    margins = [(corner[axis], size - width - corner[axis]) for axis in (0, 1)]
-    inside, near = (ops.reshape(ops.pad(image, margins), ops.shape(left)) for image in (ops.ones_like(near), near))
+    margins, place = [(0, size - width)] * 2, ops.unstack(corner, 2)
+    inside, near = (
+        ops.reshape(ops.roll(ops.pad(image, margins), place, (0, 1)), ops.shape(left))
+        for image in (ops.ones_like(near), near)
+    )
     return ops.where(inside > 0, near, _allowed(-_TIP_GAIN * left, side))
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from keras import ops
 
-from markeras.backend import Tensor, compiled, take_rows
+from markeras.backend import Tensor, compiled, nearest_marked, take_rows
 from markeras.ct.correction.filters import BINOMIAL_3, blur
 from markeras.tomography.linogram import Linogram
 
@@ -50,10 +50,7 @@ def _trace(path: Tensor) -> Trace:
     rays, channels = path > _LEAST_PATH, ops.shape(path)[-1]
     channel = ops.arange(channels, dtype="int32")
     # Each view's first and last rays are ends too, so that no bridge leads into the next view.
-    is_end = ops.reshape(~rays | (channel == 0) | (channel == channels - 1), (-1,))
-    ends, counted = ops.cast(ops.nonzero(is_end)[0], "int32"), ops.cast(is_end, "int32")
-    passed = ops.cumsum(counted)
-    left, right = take_rows(ends, passed - 1), take_rows(ends, passed - counted)
+    left, right = nearest_marked(~rays | (channel == 0) | (channel == channels - 1))
     share = ops.cast(ops.arange(ops.shape(left)[0], dtype="int32") - left, "float32") / ops.cast(
         ops.maximum(right - left, 1), "float32"
     )

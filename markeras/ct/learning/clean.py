@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
@@ -21,6 +22,7 @@ from markeras.simulation.implants.placement import Survey
 
 # Metal throws streaks into the slices this close to those in which it is bright.
 _STREAKED_MM = 5.0
+_last: dict[str, Any] = {}
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,16 @@ class Stack:
 
 def clean_stacks(source: Path, data: SliceData) -> tuple[dict[str, list[Stack]], str]:
     """Each patient's usable slices, and a digest of their pixels. What is left out is named."""
+    files = sorted(path for path in (source, *source.rglob("*")) if path.is_file())
+    stamps = [(path, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+    # Every stage of a run asks again.
+    asked = (source, stamps, data.implants, data.pelvis_only, data.not_metal)
+    if _last.get("asked") != asked:
+        _last.update(answer=_surveyed(source, data), asked=asked)
+    return _last["answer"]
+
+
+def _surveyed(source: Path, data: SliceData) -> tuple[dict[str, list[Stack]], str]:
     found = find_ct(source, progress=True)
     reasons = [refusal.reason for refusal in found.refused]
     series: dict[tuple, list[CtSlice]] = defaultdict(list)

@@ -1,6 +1,6 @@
 """Training examples for the series job: runs of clean slices and a seed to the network's inputs and its targets."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
@@ -9,13 +9,14 @@ from keras import ops, tree
 from numpy.random import Generator
 from scipy import ndimage
 
-from markeras.backend import compiled
+from markeras.backend import Tensor, compiled
 from markeras.constants import AIR_HU, BLOOM_PIXELS, BODY_HU, HU_RANGE, METAL_HU
 from markeras.ct.correction import guided, screen
 from markeras.ct.correction.corrector import Corrector
 from markeras.ct.correction.filters import halve
-from markeras.ct.correction.passes import Work
 from markeras.ct.files.slices import CtSlice
+from markeras.ct.learning.features import stored
+from markeras.ct.learning.scanned import Pick, Scanned, ScannedSlice
 from markeras.ct.learning.scenes import draw_scene
 from markeras.ct.learning.settings import SliceData
 from markeras.ct.learning.views import draw_view, render
@@ -23,20 +24,8 @@ from markeras.networks.store import ModelFile
 from markeras.simulation.artifact import add_artifacts
 from markeras.simulation.scanner import scanner_beam
 from markeras.simulation.scene import Scene
-from markeras.training.plan import NUMBER, Example
+from markeras.training.plan import Example
 
-# What one unit of each image is stored as, in a byte. docs/training.md says what each feature holds.
-BYTES_PER_UNIT = {
-    **dict.fromkeys(("metal", "distance"), 1.0),
-    **dict.fromkeys(("shadow", "share", "nearby_metal"), 255.0),
-    **dict.fromkeys(("prior_error", "below_error", "above_error"), 0.25),
-    **dict.fromkeys(("below_mm", "above_mm"), 20.0),
-}
-FEATURES = {
-    **dict.fromkeys(("artifact", "clean", "residual", "implant", "li", "nmar", "prior", "below", "above"), "int16"),
-    **dict.fromkeys(BYTES_PER_UNIT, "uint8"),
-    **dict.fromkeys(("pixel_mm", "position_mm"), NUMBER),
-}
 # In this fraction of the runs the metal makes no streaks, and the network learns to leave it be.
 _STREAKLESS = 0.03
 # In this fraction the field is round, and its padding counts as air.
@@ -44,7 +33,7 @@ _ROUND_FIELD = 0.4
 # Of the binned examples, this fraction is for the first pass.
 _FIRST_PASS = 0.45
 _BETWEEN_RUNS_MM = 1000.0
-_LEAST_WINDOW = 128
+_LEAST_WINDOW = 160
 
 _pass_inputs = compiled(guided.pass_inputs, xla=False)
 
@@ -64,24 +53,70 @@ class SliceJob:
     series: bool
 
     def examples(self) -> Iterator[Example]:
-        rng = np.random.default_rng(self.seed)
+        truths, (slices, picks) = self.begin()
         # The slices as each pass finds them.
-        passes = [list(self._scanned(rng))]
+        passes = [[one.work() for one in slices]]
         if self.prior:
             corrector = Corrector("unet", self.prior.path)
             with ThreadPoolExecutor(1) as worker:
-                for _ in range(corrector.previews if self.series else 1):
+                for _ in range(self._previews):
                     passes.append(list(corrector.previewed(passes[-1], worker)))
-        # Those with metal come first.
-        ranked = np.argsort([rng.random() + (one.guess is None) for one in passes[0]])
-        for index in sorted(ranked[: self.full]):
-            yield self._example(passes[-1][index], rng, half=False)
-        for index in ranked[: self.coarse]:
-            first = len(passes) < 3 or rng.random() < _FIRST_PASS
-            yield self._example(passes[0 if first else 1][index], rng, half=True)
+        for truth, pick in zip(truths, picks, strict=True):
+            hu, guess, *rest = passes[pick.after(self._previews)][pick.number].arguments()
+            given = tree.map_structure(
+                lambda x: x if x is None else ops.convert_to_tensor(x), (hu, guess.astype(np.float32), *rest)
+            )
+            inputs = _pass_inputs(*given, half=pick.half, series=self.series)._asdict()
+            example = {
+                name: stored(name, np.asarray(inputs[name])[pick.window]) for name in inputs if name not in truth
+            }
+            yield example | truth | {"residual": stored("residual", example["artifact"] - truth["clean"].astype("f"))}
 
-    def _scanned(self, rng: Generator) -> Iterator[Work]:
-        """Every slice with its truth as its `source`. The runs lie end to end, out of one another's reach."""
+    @property
+    def beginning(self) -> Hashable:
+        return (
+            self.seed,
+            self.full,
+            self.coarse,
+            self.runs,
+            repr(replace(self.data, prior_from="", stage=0, examples=1)),
+        )
+
+    def begin(self) -> tuple[list[Example], Scanned]:
+        """Each example's truth, and the slices as the scanner gave them."""
+        rng = np.random.default_rng(self.seed)
+        slices, truths = zip(*self._scanned(rng), strict=True)
+        if all(one.guess is None for one in slices):
+            slices = tuple(one._replace(guess=np.zeros(one.hu.shape, bool)) for one in slices)
+        # The others would pass uncorrected, so they serve only as neighbours.
+        ranked = rng.permutation([index for index, one in enumerate(slices) if one.guess is not None])
+        chosen = [(index, False) for index in sorted(np.resize(ranked, self.full))]
+        chosen += [(index, True) for index in np.resize(ranked, self.coarse)]
+        examples, picks = [], []
+        for index, half in chosen:
+            images = truths[index]
+            if half:
+                images = {n: halve(i, np.minimum) if n == "distance" else halve(i) for n, i in images.items()}
+            images = images | {"share": np.ceil(images["share"] * 255) / 255}
+            cut = self.data.window and self.split == "train"
+            window = _window(images, self.data.window, rng) if cut else (slice(0, None), slice(0, None))
+            numbers = {"pixel_mm": slices[index].pixel_mm * (1 + half), "position_mm": slices[index].position_mm}
+            example = {name: stored(name, image[window]) for name, image in images.items()}
+            examples.append(example | {name: np.array(value, np.float32) for name, value in numbers.items()})
+            picks.append(Pick(int(index), half, half and rng.random() < _FIRST_PASS, window))
+        return examples, Scanned(slices, picks)
+
+    def finish(self, begun: Scanned, names: tuple[str, ...], shape: tuple[int, int]) -> dict[str, Tensor]:
+        from markeras.ct.learning.batched import batched_inputs
+
+        return batched_inputs(begun, self.prior, self._previews, names, shape, series=self.series)
+
+    @property
+    def _previews(self) -> int:
+        return 1 + (self.series and self.prior.settings["series"]) if self.prior else 0
+
+    def _scanned(self, rng: Generator) -> Iterator[tuple[ScannedSlice, Example]]:
+        """Every slice with its truth. The runs lie end to end, out of one another's reach."""
         varied, scenes = self.data.varied, []
         view = draw_view(self.runs[0][0], self.data.matrix, rng, varied=varied)
         for run in self.runs:
@@ -95,32 +130,11 @@ class SliceJob:
                 corners = np.hypot(*np.indices(scanned.shape[1:]) - (view.matrix - 1) / 2) > view.matrix / 2
                 scanned[:, corners], scene.clean[:, corners], scene.share[:, corners] = AIR_HU, AIR_HU, 0
             for index, hu in enumerate(scanned):
-                one = _work(scene, index, hu, streakless=streakless)
-                yield replace(one, position_mm=one.position_mm + number * _BETWEEN_RUNS_MM)
-
-    def _example(self, one: Work, rng: Generator, *, half: bool) -> Example:
-        hu, guess, *rest = one.arguments()
-        guess = np.zeros_like(hu) if guess is None else guess.astype(np.float32)
-        given = tree.map_structure(lambda x: x if x is None else ops.convert_to_tensor(x), (hu, guess, *rest))
-        images = {
-            name: np.asarray(image)
-            for name, image in _pass_inputs(*given, half=half, series=self.series)._asdict().items()
-        }
-        for name, image in one.source.items():
-            images[name] = image if not half else halve(image, np.minimum) if name == "distance" else halve(image)
-        images["share"] = np.ceil(images["share"] * 255) / 255
-        images["residual"] = np.rint(images["artifact"]) - np.rint(images["clean"])
-        window = _window(images, self.data.window, rng) if self.data.window and self.split == "train" else np.s_[:]
-        example = {
-            name: _stored(images[name][window] * BYTES_PER_UNIT.get(name, 1), kind)
-            for name, kind in FEATURES.items()
-            if kind != NUMBER
-        }
-        numbers = {"pixel_mm": one.pixel_mm * (1 + half), "position_mm": one.position_mm}
-        return example | {name: np.array(value, np.float32) for name, value in numbers.items()}
+                one, truth = _with_truth(scene, index, hu, streakless=streakless)
+                yield one._replace(position_mm=one.position_mm + number * _BETWEEN_RUNS_MM), truth
 
 
-def _work(scene: Scene, index: int, hu: np.ndarray, *, streakless: bool) -> Work:
+def _with_truth(scene: Scene, index: int, hu: np.ndarray, *, streakless: bool) -> tuple[ScannedSlice, Example]:
     scanner, share = scene.scanner, scene.share[index]
     clean, distance = np.clip(scene.clean[index], *scanner.hu_range), _distance(share)
     bloom = ndimage.gaussian_filter(scene.metal_hu[index], max(0.22 / scanner.cutoff_per_mm / scene.pixel_mm, 0.5))
@@ -132,7 +146,7 @@ def _work(scene: Scene, index: int, hu: np.ndarray, *, streakless: bool) -> Work
     bright = hu >= METAL_HU
     guess = bright if bright.any() else screen.faint_metal(hu, share > 0) if share.any() else None
     truth = {"clean": clean, "implant": implant, "share": share, "distance": distance}
-    return Work(float(scene.z_mm[index]), scene.pixel_mm, lambda: hu, guess, truth)
+    return ScannedSlice(float(scene.z_mm[index]), scene.pixel_mm, hu.astype(np.int16), guess), truth
 
 
 def _distance(share: np.ndarray) -> np.ndarray:
@@ -155,7 +169,3 @@ def _window(images: Example, most: int, rng: Generator) -> tuple[slice, ...]:
         start = np.clip(start, 0, size - side)
         window.append(slice(start, start + side))
     return tuple(window)
-
-
-def _stored(image: np.ndarray, kind: str) -> np.ndarray:
-    return np.rint(image).clip(np.iinfo(kind).min, np.iinfo(kind).max).astype(kind)

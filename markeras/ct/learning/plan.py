@@ -9,7 +9,8 @@ from numpy.random import Generator
 
 from markeras.ct.files.slices import CtSlice
 from markeras.ct.learning.clean import Stack, clean_stacks
-from markeras.ct.learning.examples import FEATURES, SliceJob
+from markeras.ct.learning.examples import SliceJob
+from markeras.ct.learning.features import FEATURES
 from markeras.ct.learning.settings import SliceData
 from markeras.errors import InputError
 from markeras.networks.store import find_model, named_model

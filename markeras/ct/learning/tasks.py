@@ -11,7 +11,7 @@ from keras import ops
 from markeras.backend import Tensor
 from markeras.constants import BLOOM_PIXELS, HU_RANGE
 from markeras.ct.correction.keeping import DENSE_HU
-from markeras.ct.learning.examples import BYTES_PER_UNIT
+from markeras.ct.learning.features import BYTES_PER_UNIT
 from markeras.ct.learning.plan import KIND, plan_slices
 from markeras.ct.learning.settings import SliceData
 from markeras.networks import guided_unet

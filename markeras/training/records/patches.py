@@ -15,16 +15,22 @@ DRAWS = 6
 _CELL = 4
 
 
-def crop_patches(example: Images, draws: Tensor, *, size: int, focus: Focus | None = None) -> Tensor:
+def crop_patches(
+    example: Images, draws: Tensor, *, size: int, focus: Focus | None = None, filled: Tensor | None = None
+) -> Tensor:
     """Patches [count, size, size, images], placed by uniform `draws` [count, DRAWS].
 
-    An example that is smaller than a patch repeats its edge, and a number fills its patch.
+    An example that is smaller than a patch repeats its edge, and a number fills its patch. Of images that are padded,
+    `filled` gives the rows and the columns that count.
     """
     images = {name: image for name, image in example.items() if len(image.shape)}
     rows, columns = ops.shape(next(iter(images.values())))
+    height, width = (rows, columns) if filled is None else filled
     coarse = {name: ops.cast(image[::_CELL, ::_CELL], "float32") for name, image in images.items()}
-    odds = focus(coarse) if focus else ops.ones_like(next(iter(coarse.values())))
-    cumulative = ops.cumsum(ops.reshape(odds, (-1,)) + 1e-6)
+    odds = (focus(coarse) if focus else ops.ones_like(next(iter(coarse.values())))) + 1e-6
+    if filled is not None:
+        odds *= (ops.arange(0, rows, _CELL) < height)[:, None] & (ops.arange(0, columns, _CELL) < width)
+    cumulative = ops.cumsum(ops.reshape(odds, (-1,)))
     cell = ops.cast(ops.searchsorted(cumulative, draws[:, 0] * cumulative[-1]), "int32")
     cells_across = ops.shape(odds)[1]
 
@@ -34,8 +40,8 @@ def crop_patches(example: Images, draws: Tensor, *, size: int, focus: Focus | No
         step = ops.arange(size, dtype="int32")
         return ops.minimum(start[:, None] + ops.where(flip[:, None] < 0.5, step, size - 1 - step), count - 1)
 
-    down = lines(cell // cells_across, rows, draws[:, 1], draws[:, 2]) * columns
-    across = lines(cell % cells_across, columns, draws[:, 3], draws[:, 4])
+    down = lines(cell // cells_across, height, draws[:, 1], draws[:, 2]) * columns
+    across = lines(cell % cells_across, width, draws[:, 3], draws[:, 4])
     upright = draws[:, 5:] < 0.5
     index = ops.where(upright, down, across)[:, :, None] + ops.where(upright, across, down)[:, None, :]
     pixels = [ops.broadcast_to(ops.cast(image, "float32"), (rows, columns)) for image in example.values()]
