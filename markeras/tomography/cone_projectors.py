@@ -20,6 +20,7 @@ from markeras.tomography.cone_geometry import ConeGeometry, VoxelGrid
 
 _UNROLL = 8
 _BLOCK_ROWS = 32
+_LEAST_TABLE_ROWS, _LEAST_DEPTH = 2**17, 512
 # The views' planes are held this many bytes at a time. Each batch costs a pass over the volume.
 _BATCH_BYTES = 2**26
 # Neighbouring slices share one interpolation along the rotation axis while that moves no sample further than this.
@@ -80,7 +81,7 @@ def _by_axes(planes: list[_Plane]) -> Iterable[tuple[tuple[int, int, int], list[
         yield axes, views, (int(rows), int(columns))
 
 
-def _neighbours(positions: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def _neighbours(positions: Tensor, count: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Indices and weights of linear interpolation, with zeros beyond both ends."""
     below = ops.floor(positions)
     share = positions - below
@@ -90,7 +91,7 @@ def _neighbours(positions: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor, 
     return ops.cast(low, "int32"), ops.cast(high, "int32"), low_weight, high_weight
 
 
-def _rows_at(table: Tensor, positions: Tensor, count: int, first: Tensor = 0, gain: Tensor = 1.0) -> Tensor:
+def _rows_at(table: Tensor, positions: Tensor, count: Tensor, first: Tensor = 0, gain: Tensor = 1.0) -> Tensor:
     """Interpolate between the `count` rows of `table` that start at `first`."""
     low, high, low_weight, high_weight = _neighbours(positions, count)
     lower = take_rows(table, low + first) * (low_weight * gain)[..., None]
@@ -115,17 +116,29 @@ def _warp(image: Tensor, homography: Tensor, shape: tuple[int, int]) -> tuple[Te
 
 
 @compiled
-def _sum_slices(slices: Tensor, samples: Tensor, *, shape: tuple[int, int]) -> Tensor:
-    depth, height, width = slices.shape
-    table = ops.reshape(slices, (-1, width))
+def _sum_slices(table: Tensor, samples: Tensor, depth: Tensor, height: Tensor, *, shape: tuple[int, int]) -> Tensor:
+    """`table` holds `depth` slices of `height` rows. Neither is part of a shape, so few volumes need compiling."""
     rows, columns = (ops.arange(count, dtype="float32") for count in shape)
+    lines = ops.cast(height, "float32")
 
     def add(index: Tensor, total: Tensor) -> Tensor:
         sample = take_rows(samples, index)
-        strip = _rows_at(table, (columns - sample[1]) / sample[0], height, index * height, ops.sign(sample[3]))
-        return total + _rows_at(ops.transpose(strip), (rows - sample[2]) / sample[0], width)
+        strip = _rows_at(table, (columns - sample[1]) / sample[0], lines, index * height, ops.sign(sample[3]))
+        return total + _rows_at(ops.transpose(strip), (rows - sample[2]) / sample[0], table.shape[1])
 
     return ops.fori_loop(0, depth, add, ops.zeros(shape))
+
+
+def _as_table(slices: np.ndarray) -> Tensor:
+    """The rows of all the slices, padded with zeros to one of a few shapes."""
+    depth, height, width = slices.shape
+    table = np.zeros((max(_power_of_two(depth * height), _LEAST_TABLE_ROWS), -(-width // 64) * 64), np.float32)
+    table[: depth * height].reshape(depth, height, -1)[..., :width] = slices
+    return ops.convert_to_tensor(table)
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
 
 
 @compiled
@@ -143,27 +156,26 @@ class Projector:
         middle = [(side.start + side.stop - 1) / 2 for side in box]
         self._centre_mm, volume = (VoxelGrid(volume.shape, voxel_mm).affine @ [*middle, 1])[:3], volume[box]
         self._grid, self._spacing = VoxelGrid(volume.shape, voxel_mm), 1 / samples_per_voxel
-        self._slices = cache(
-            lambda axes: ops.convert_to_tensor(np.ascontiguousarray(volume.transpose(axes), "float32"))
-        )
+        self._table = cache(lambda axes: _as_table(volume.transpose(axes)))
 
     def __call__(self, geometry: ConeGeometry) -> np.ndarray:
         """(views, rows, columns): the integral in mm along each pixel's ray."""
         planes = _planes(geometry.about(self._centre_mm), self._grid, self._spacing)
         views = np.empty((len(geometry), *geometry.shape), np.float32)
 
-        def project(view: int, slices: Tensor, shape: tuple[int, int]) -> None:
+        def project(view: int, table: Tensor, shape: tuple[int, int]) -> None:
             plane, source = planes[view], planes[view].source
-            depths = np.arange(slices.shape[0]) - (slices.shape[0] - 1) / 2
-            samples = plane.samples_of(depths, np.array(slices.shape[1:]))
-            total = _sum_slices(slices, samples.astype(np.float32), shape=shape)
+            sizes = np.take(self._grid.shape, plane.axes).astype(np.int32)
+            depths = np.arange(max(_power_of_two(int(sizes[0])), _LEAST_DEPTH)) - (sizes[0] - 1) / 2
+            samples = plane.samples_of(depths, sizes[1:]).astype(np.float32)
+            total = _sum_slices(table, samples, np.array(sizes[0]), np.array(sizes[1]), shape=shape)
             slopes = np.append(plane.spacing * source[3], plane.corner * source[3] - source[1:3]) / source[0]
             inverse = np.linalg.inv(plane.homography).astype(np.float32)
             views[view] = _to_detector(total, inverse, slopes.astype(np.float32), shape=geometry.shape)
 
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             for axes, members, shape in _by_axes(planes):
-                list(pool.map(partial(project, slices=self._slices(axes), shape=shape), members))
+                list(pool.map(partial(project, table=self._table(axes), shape=shape), members))
         views *= self._grid.voxel_mm
         return views
 

@@ -12,6 +12,7 @@ from markeras.carm.files.rtk_geometry import PATIENT_TO_RTK
 from markeras.errors import InputError
 from markeras.io.stacks import read_stack
 from markeras.simulation.solids import Solid
+from markeras.tomography import cone_projectors
 from markeras.tomography.cone_geometry import ConeGeometry, VoxelGrid
 from markeras.tomography.cone_projectors import Projector, backproject
 from markeras.tomography.fdk import fdk
@@ -127,3 +128,20 @@ def test_a_volume_that_is_mostly_empty_projects_as_a_full_one_does():
 def test_too_short_an_arc_is_refused():
     with pytest.raises(InputError, match="span 60 degrees"):
         fdk(lambda view: np.zeros((48, 48)), c_arm(20, 48, arc_deg=60), GRID)
+
+
+def test_volumes_of_many_shapes_share_one_compiled_projector(monkeypatch):
+    shapes, sum_slices = set(), cone_projectors._sum_slices
+
+    def noting(table, samples, *sizes, shape):
+        shapes.add((tuple(table.shape), samples.shape))
+        return sum_slices(table, samples, *sizes, shape=shape)
+
+    monkeypatch.setattr(cone_projectors, "_sum_slices", noting)
+    geometry = ConeGeometry.circular(
+        views=1, arc_deg=360, source_isocentre_mm=500, source_detector_mm=1000, pixel_mm=2, shape=(9, 9)
+    )
+    for size in (12, 17, 23):
+        views = Projector(np.ones((size + 3, size, size + 7), np.float32), 2)(geometry)
+        assert views[0, 4, 4] == pytest.approx(2 * size, rel=0.01)
+    assert len(shapes) == 1

@@ -64,7 +64,7 @@ class SimulationJob:
         from markeras.carm.detector.exposure import to_line_integrals
         from markeras.carm.segmentation.inference import scan_opening
 
-        rng, anatomy = np.random.default_rng(self.seed), Anatomy.resampled(*self.slab.read()).in_a_common_box()
+        rng, anatomy = np.random.default_rng(self.seed), Anatomy.resampled(*self.slab.read()).cut_to_the_body()
         geometry = papers_c_arm(VIEWS_PER_SIMULATED_SCAN, self.matrix)
         for _ in range(self.scans):
             scan = list(acquire(draw_scene(anatomy, geometry, rng, varied=True), rng, without_metal=False))

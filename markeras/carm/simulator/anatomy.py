@@ -15,7 +15,6 @@ from markeras.tomography.cone_projectors import Projector
 
 _BONE_HU = 250
 _SKIN_HU = -400
-_COMMON_SIDES = (256, 336, 404)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,13 +35,10 @@ class Anatomy:
                 hu = np.moveaxis(np.tensordot(weights, hu, (1, axis)), 0, axis)
         return cls(np.ascontiguousarray(np.maximum(hu, AIR_HU)), float(voxel_mm))
 
-    def in_a_common_box(self) -> Self:
-        """Cut to the body, and padded with air to one of a few shapes: the projector is compiled for each shape."""
+    def cut_to_the_body(self) -> Self:
         (box,) = ndimage.find_objects(ndimage.binary_opening(self.hu[::4, ::4, ::4] > _SKIN_HU).astype(np.uint8))
-        hu = self.hu[tuple(slice(max(4 * side.start - 8, 0), 4 * side.stop + 8) for side in box)]
-        side = next(side for side in (*_COMMON_SIDES, max(hu.shape)) if side >= max(hu.shape))
-        margins = [((side - size) // 2, (side - size + 1) // 2) for size in hu.shape]
-        return type(self)(np.pad(hu, margins, constant_values=AIR_HU), self.voxel_mm)
+        around = tuple(slice(max(4 * side.start - 8, 0), 4 * side.stop + 8) for side in box)
+        return type(self)(self.hu[around], self.voxel_mm)
 
     @cached_property
     def projectors(self) -> list[Projector]:
