@@ -164,7 +164,7 @@ def _window(images: Example, most: int, rng: Generator) -> tuple[slice, ...]:
     for axis, anchor in enumerate(metal[rng.integers(len(metal))]):
         lines, size = np.append(np.flatnonzero(matter.any(1 - axis)), anchor), matter.shape[axis]
         low, high = max(lines.min() - 16, 0), min(lines.max() + 16, size)
-        side = min(max(min(high - low, most), _LEAST_WINDOW), size)
+        side = min(max(high - low, _LEAST_WINDOW), most, size)
         start = np.clip(anchor - int(side * rng.uniform(0.2, 0.8)), min(low, high - side), max(low, high - side))
         start = np.clip(start, 0, size - side)
         window.append(slice(start, start + side))
