@@ -14,9 +14,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
-Tensor: TypeAlias = Any
+type Tensor = Any
 
 _inlining = ContextVar("inlining", default=False)
 # A trace for each shape is by design, and nothing that users can act on.

@@ -6,14 +6,12 @@ import json
 import math
 import typing
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from markeras.errors import InputError
 
-Settings = TypeVar("Settings")
 
-
-def parse_settings(kind: type[Settings], table: Mapping[str, Any]) -> Settings:
+def parse_settings[Settings](kind: type[Settings], table: Mapping[str, Any]) -> Settings:
     """`kind` from a table. Its fields may be dataclasses, and tuples or dictionaries of them, to any depth."""
     from pydantic import ConfigDict, TypeAdapter, ValidationError
 

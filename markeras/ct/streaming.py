@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cache
-from typing import TypeVar
 
 import numpy as np
 
@@ -20,8 +19,6 @@ from markeras.errors import InputError
 _AHEAD = 8
 # Slices this far apart know nothing of one another. The phases of one file are laid so, end to end.
 FAR_APART_MM = 1e6
-
-_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
@@ -89,7 +86,7 @@ def _outcome(index: int, where: CtSlice, one: Work, corrected: Corrected | None,
     return Outcome(index, image, after, corrected.metal, corrected.share, error_hu)
 
 
-def _ahead(items: Iterator[_Item], depth: int) -> Generator[_Item, None, None]:
+def _ahead[Item](items: Iterator[Item], depth: int) -> Generator[Item, None, None]:
     """`items`, computed by another thread that keeps up to `depth` of them ready."""
     pool = ThreadPoolExecutor(1)
     try:

@@ -134,10 +134,10 @@ def zhang_yu_scanner() -> Scanner:
 
 def draw_scanner(rng: Generator, pixel_mm: float, slice_mm: float) -> Scanner:
     helical = rng.random() < 0.75
-    twelve_bits = (rng.choice([-1024, -1000], p=[0.8, 0.2]), rng.choice([3071, 2976], p=[0.85, 0.15]))
+    twelve_bits = float(rng.choice([-1024, -1000], p=[0.8, 0.2])), float(rng.choice([3071, 2976], p=[0.85, 0.15]))
     extended = (
-        rng.choice([-1024, -8192], p=[0.7, 0.3]),
-        rng.choice([EXTENDED_HU_RANGE[1], 15_000, 8191], p=[0.7, 0.2, 0.1]),
+        float(rng.choice([-1024, -8192], p=[0.7, 0.3])),
+        float(rng.choice([EXTENDED_HU_RANGE[1], 15_000, 8191], p=[0.7, 0.2, 0.1])),
     )
     return Scanner(
         kvp=int(rng.choice([80, 100, 110, 120, 130, 140], p=[0.03, 0.15, 0.05, 0.6, 0.05, 0.12])),

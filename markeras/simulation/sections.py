@@ -1,6 +1,6 @@
 """Metal cut through one plane, as the edges of its outline, and the length of each ray inside them."""
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from skimage.measure import find_contours
@@ -9,7 +9,7 @@ from markeras.simulation.shapes import Shape
 from markeras.tomography.beam import Beam
 
 # For each material, [edges, 4]: the middle (x, y) of each edge in mm, and the step along it.
-Section: TypeAlias = dict[str, np.ndarray]
+type Section = dict[str, np.ndarray]
 
 SUBRAYS = 2
 _LONGEST_EDGE_MM = 0.4

@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol
 
 from tqdm import tqdm
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from markeras.training.records.memory import Makers
 
 _STAGES_AHEAD = 3
-Batch: TypeAlias = tuple[Tensor, Tensor]
+type Batch = tuple[Tensor, Tensor]
 RECORDS = "records"
 
 

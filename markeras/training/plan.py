@@ -2,14 +2,14 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from markeras.errors import InputError
 
 # Named images of one shape, and single numbers.
-Example: TypeAlias = dict[str, np.ndarray]
+type Example = dict[str, np.ndarray]
 NUMBER = "number"
 # So many examples go to an accelerator at a time.
 CHUNK = 32

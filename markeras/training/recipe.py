@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from markeras.errors import InputError
 from markeras.networks.store import ModelFile, find_model, named_model
-from markeras.settings import Settings, as_table, parse_settings, require_range
+from markeras.settings import as_table, parse_settings, require_range
 from markeras.training.recipe_files import FORMAT_VERSION, find_recipe, naming, nested, overlay, read_layers
 from markeras.training.task import Task
 
@@ -92,7 +92,7 @@ def parse_recipe(name: Path | str, tasks: Mapping[str, type[Task]], settings: Ma
         return _parse(path, reduce(overlay, documents), tasks)
 
 
-def parse_data(kind: type[Settings], settings: Mapping[str, Any]) -> Settings:
+def parse_data[Settings](kind: type[Settings], settings: Mapping[str, Any]) -> Settings:
     """A [data] table without a recipe: the defaults, and `settings` by dotted names such as data.seed."""
     if others := [name for name in settings if not name.startswith("data.")]:
         raise InputError(f"{others[0]}: without a recipe, only the settings data.NAME can be given")

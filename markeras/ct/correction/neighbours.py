@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,6 @@ MOST_EACH_SIDE = 40
 _WANTED_MM = (0.0, 4.03, 8.03)
 SEEN_EACH_SIDE = len(_WANTED_MM)
 _ROUNDING_MM = 0.01
-
-_Item = TypeVar("_Item")
 
 
 class Estimate(NamedTuple):
@@ -48,15 +46,15 @@ def seen_slices(offsets_mm: Any, xp: ModuleType = np) -> tuple[Any, Any]:
     return indices, xp.where(xp.any(usable, axis=1), xp.abs(xp.take(offsets_mm, indices)), 0.0)
 
 
-def windows(items: Iterable[_Item], position_mm: Callable[[_Item], float]) -> Iterator[tuple[_Item, list[_Item]]]:
+def windows[Item](items: Iterable[Item], position_mm: Callable[[Item], float]) -> Iterator[tuple[Item, list[Item]]]:
     """Each of the items, which come in order of position, with all that are within reach of it, itself included."""
-    passed: deque[_Item] = deque(maxlen=MOST_EACH_SIDE)
-    waiting: deque[_Item] = deque()
+    passed: deque[Item] = deque(maxlen=MOST_EACH_SIDE)
+    waiting: deque[Item] = deque()
 
-    def near(one: _Item, other: _Item) -> bool:
+    def near(one: Item, other: Item) -> bool:
         return within_reach(position_mm(other) - position_mm(one))
 
-    def release() -> tuple[_Item, list[_Item]]:
+    def release() -> tuple[Item, list[Item]]:
         one = waiting[0]
         while passed and not near(one, passed[0]):
             passed.popleft()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +14,6 @@ from markeras.ct.correction.neighbours import Context, Estimate, seen_slices, wi
 
 # Enough slices in hand to keep the workers busy.
 _AHEAD = 3
-
-_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -65,13 +63,13 @@ def previewed(
         yield replace(one, context=partial(_context, own, [around[index][1] for index in indices], distance_mm))
 
 
-def side_by_side(
-    slices: Iterable[Work], job: Callable[[Work], _Result], workers: Executor
-) -> Iterator[tuple[Work, _Result | None]]:
+def side_by_side[Result](
+    slices: Iterable[Work], job: Callable[[Work], Result], workers: Executor
+) -> Iterator[tuple[Work, Result | None]]:
     """Each slice in order, with the result of `job` if it has a guess. Many of a slice's steps use only one core."""
-    begun: deque[tuple[Work, Future[_Result] | None]] = deque()
+    begun: deque[tuple[Work, Future[Result] | None]] = deque()
 
-    def oldest() -> tuple[Work, _Result | None]:
+    def oldest() -> tuple[Work, Result | None]:
         one, result = begun.popleft()
         return one, result.result() if result else None
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable
 from functools import cache
 from hashlib import sha256
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -42,7 +42,6 @@ _CLOCKS = (
     ("ContentDate", "ContentTime"),
 )
 
-_Item = TypeVar("_Item")
 Stack = list[DicomSlice]
 
 
@@ -54,7 +53,7 @@ class _Marks(NamedTuple):
 _MarksOf = Callable[[DicomSlice], _Marks]
 
 
-def groups(items: Iterable[_Item], key: Callable[[_Item], Hashable]) -> list[list[_Item]]:
+def groups[Item](items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
     found = defaultdict(list)
     for item in items:
         found[key(item)].append(item)

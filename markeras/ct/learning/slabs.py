@@ -60,4 +60,4 @@ def _slabs(slices: Sequence[CtSlice]) -> Iterator[CtSlab]:
         for part in np.array_split(run, math.ceil(len(run) * step_mm / _LENGTH_MM[1])):
             bone_mm3 = bone[part].sum() * step_mm * math.prod(slices[0].pixel_mm)
             if len(part) * step_mm >= _LENGTH_MM[0] and bone_mm3 >= _LEAST_BONE_MM3:
-                yield CtSlab([slices[index] for index in part], float(bone_mm3))
+                yield CtSlab([slices[index] for index in part.tolist()], float(bone_mm3))

@@ -51,7 +51,7 @@ def shielded_ovoids(rng: Generator) -> list[Part]:
 def ring(rng: Generator) -> list[Part]:
     metal, ring_mm, channel_mm = _tube_metal(rng), rng.uniform(24, 42), rng.uniform(3, 6.5)
     tilt = radians(rng.uniform(5, 55) if rng.random() < 0.6 else rng.uniform(0, 4))
-    loop = circle(ring_mm, rng.choice([0.92, 1]))
+    loop = circle(ring_mm, float(rng.choice([0.92, 1.0])))
     parts = [Soft(tube(loop, rng.uniform(9, 16)), _plastic_hu(rng)), *_channel(loop, channel_mm, metal, rng)]
     parts = moved(parts, turn_rad=(tilt, rng.normal(0, 0.04), 0))
     start = np.array([0, np.cos(tilt), np.sin(tilt)]) * ring_mm / 2 * rng.choice([-1, 1])
@@ -134,7 +134,7 @@ def _balloon(rng: Generator) -> list[Part]:
     """A Foley balloon with contrast, on its catheter, in front of the applicator."""
     if rng.random() < 0.6:
         return []
-    catheter = [Soft(rod(5, 80), _plastic_hu(rng)), Soft(rod(2.5, 80), rng.choice([AIR_HU, 10]))]
+    catheter = [Soft(rod(5, 80), _plastic_hu(rng)), Soft(rod(2.5, 80), float(rng.choice([AIR_HU, 10.0])))]
     parts = [Soft(ball(rng.uniform(18, 28)), rng.uniform(250, 2000)), *moved(catheter, 0, 0, -25)]
     return moved(parts, rng.normal(0, 6), -rng.uniform(26, 42), rng.normal(0, 10))
 

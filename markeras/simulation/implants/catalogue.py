@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from numpy.random import Generator
 
@@ -10,7 +10,7 @@ from markeras.errors import InputError
 from markeras.simulation.implants import applicators, dental, devices, orthopaedics
 from markeras.simulation.shapes import Part
 
-Site: TypeAlias = Literal["pelvis", "joint", "spine", "bone", "jaw", "tooth", "tissue", "under skin", "skin", "air"]
+type Site = Literal["pelvis", "joint", "spine", "bone", "jaw", "tooth", "tissue", "under skin", "skin", "air"]
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,7 @@ def device(rng: Generator) -> list[Part]:
     across_mm, thick_mm, wall_mm = rng.uniform(14, 50), rng.uniform(6, 15), rng.uniform(0.8, 8)
     case = rod(across_mm, thick_mm, tilt_rad=np.pi / 2)
     hollow = rod(across_mm - wall_mm, max(thick_mm - wall_mm, 2), tilt_rad=np.pi / 2).moved(
-        0, -rng.choice([0, thick_mm / 3])
+        0, -float(rng.choice([0.0, thick_mm / 3]))
     )
     pocket = rod(across_mm + 6, thick_mm + rng.uniform(3, 9), tilt_rad=np.pi / 2)
     parts: list[Part] = [Soft(pocket, rng.uniform(-90, 40)), Soft(hollow - (hollow - case), rng.uniform(0, 900))]
@@ -149,7 +149,7 @@ def in_a_fold(rng: Generator) -> list[Part]:
         for side, wide in zip((-1, 1), rng.uniform(110, 190, 2), strict=True)
     ]
     # In some, the two sides touch beyond a point.
-    air = box(100, 400, 150).moved(0, rng.choice([0, rng.uniform(-200, 200)])) - sides[0] - sides[1]
+    air = box(100, 400, 150).moved(0, float(rng.choice([0.0, rng.uniform(-200, 200)]))) - sides[0] - sides[1]
     metal, count = pick(rng, steel=3, titanium=1), rng.integers(1, 4)
     stem = rod(diameter_mm) - rod(diameter_mm * 0.6, 210) if rng.random() < 0.4 else rod(diameter_mm)
     places = (np.arange(count) - count / 2) * rng.uniform(1.2, 4) * diameter_mm + rng.normal(0, 10)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
-from typing import Any, NamedTuple, TypeAlias, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 import jax
 import numpy as np
@@ -18,7 +18,7 @@ from markeras.training.records.patches import DRAWS, Focus, Images, crop_patches
 
 # One core drives the accelerator.
 WORKERS = max((os.cpu_count() or 1) - 1, 1)
-_Begun: TypeAlias = tuple[list[Example], Any]
+type _Begun = tuple[list[Example], Any]
 
 
 class Held(NamedTuple):

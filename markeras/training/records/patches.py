@@ -1,15 +1,14 @@
 """Random square patches of an example, each in one of its eight orientations."""
 
 from collections.abc import Callable, Mapping
-from typing import TypeAlias
 
 from keras import ops
 
 from markeras.backend import Tensor, take_rows
 
-Images: TypeAlias = Mapping[str, Tensor]
+type Images = Mapping[str, Tensor]
 # Gives the odds that a patch is centred on each pixel of an example.
-Focus: TypeAlias = Callable[[Images], Tensor]
+type Focus = Callable[[Images], Tensor]
 
 DRAWS = 6
 _CELL = 4
