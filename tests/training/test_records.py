@@ -140,3 +140,17 @@ def test_the_stream_is_seeded_and_keeps_features_aligned(shards):
     batch = first(0)
     assert batch["clean"].shape == (5, 50, 50) and (batch["artifact"] - batch["clean"] == batch["residual"]).all()
     assert (first(0)["clean"] == batch["clean"]).all() and (first(1)["clean"] != batch["clean"]).any()
+
+
+def test_patches_stay_out_of_an_examples_padding():
+    image = np.pad(np.ones((20, 12), np.float32), [(0, 12), (0, 20)])
+    draws = np.random.default_rng(0).random((200, DRAWS), np.float32)
+    assert np.asarray(crop_patches({"image": image}, draws, size=16, filled=(20, 12))).all()
+    assert not np.asarray(crop_patches({"image": image}, draws, size=16)).all()
+
+
+def test_a_patient_who_is_added_between_two_plans_is_in_the_second(clean_patients, tmp_path):
+    data = SliceData(examples=8, matrix=64, validation=0, prior_from="")
+    for count in (1, 2):
+        shutil.copytree(clean_patients / str(count), tmp_path / str(count))
+        assert len({job.patient for job in plan_slices(tmp_path, data).jobs}) == count

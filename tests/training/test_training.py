@@ -225,3 +225,10 @@ def test_a_bad_recipe_is_named(text, words, tmp_path):
     (tmp_path / "bad.toml").write_text(text)
     with pytest.raises(InputError, match=f"bad.toml: .*{words}"):
         read_recipe(tmp_path / "bad.toml")
+
+
+def test_the_model_is_kept_at_the_steps_that_the_recipe_names(shards, tmp_path, write_recipe):
+    loop.train(read_recipe(write_recipe(tmp_path, "rl-arcnn", keep_at=[2, 6])), shards, tmp_path / "run")
+    assert [row["step"] for row in log_of(tmp_path / "run")] == ["2", "5", "6"]
+    early, late = (find_model(tmp_path / "run" / f"step-{step}.keras").load().get_weights()[0] for step in (2, 6))
+    assert not np.array_equal(early, late)
