@@ -21,10 +21,10 @@ def main(matrix, implant, slices):
     hu = markeras.add_metal(pelvis(matrix), pixel_mm, implant).artifact
     series, batch = np.stack([hu] * slices), tf.constant(hu[None, ..., None])
     network, peer = (
-        find_model(shipped_model("rl-arcnn")).load(),
+        find_model(shipped_model("rl-arcnn")).frozen(),
         Astra(Beam.parallel(matrix * 720 // 512, matrix * 736 // 512), matrix),
     )
-    graph, xla = (tf.function(network, jit_compile=jit) for jit in (False, True))
+    graph, xla = (tf.function(network.__call__, jit_compile=jit) for jit in (False, True))
     seconds = best_seconds(
         {
             "in a series": lambda: markeras.reduce(series, pixel_mm, slice_mm=2.5),

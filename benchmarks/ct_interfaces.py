@@ -72,7 +72,7 @@ def node_seconds(files, scratch, *, running):
 @click.command(help=__doc__)
 @click.option("--least-slices", default=1, help="Leave out the smaller cases.")
 def main(least_slices):
-    forward_pass = tf.function(find_model(shipped_model("rl-arcnn")).load())
+    forward_pass = find_model(shipped_model("rl-arcnn")).frozen()
     images = {matrix: tf.zeros((1, matrix, matrix, 1)) for _, matrix, _ in CASES}
     peer_s = best_seconds({size: lambda x=image: forward_pass(x).numpy() for size, image in images.items()}, 1)
     import_s = min(measure(sys.executable, "-c", "import tensorflow")[0] for _ in range(2))

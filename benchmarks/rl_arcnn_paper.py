@@ -22,7 +22,7 @@ PAPERS_GAIN_DB, PAPERS_PIXELS = 38.09 - 25.38, 90_000 * 64 * 50**2
 
 def own_output_db(model, examples):
     """Before and after, over the whole image, with the implant removed as the paper's network removes it."""
-    network, scores = find_model(model).load(), []
+    network, scores = find_model(model).frozen(), []
     for example in examples:
         before = np.clip(example["artifact"], *HU_RANGE).astype(np.float32)
         after = before - UNIT_HU * np.asarray(network(before[None, ..., None] / UNIT_HU))[0, ..., 0]

@@ -36,7 +36,7 @@ def main(matrix, slices):
     }
     with_xla = best_seconds(runs)
     model = find_model(shipped_model("unet"))
-    method = build_method("unet", model.load(), model.settings)
+    method = build_method("unet", model.frozen(), model.settings)
     parts = {part: tf.function(without_xla()(getattr(method, part)), autograph=False) for part in ("finish", "preview")}
     with patch.object(corrector, "loaded_method", return_value=replace(method, **parts)):
         plain = best_seconds(runs)

@@ -7,6 +7,7 @@ import functools
 import inspect
 import logging
 import os
+import platform
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -18,6 +19,7 @@ from typing import Any
 
 type Tensor = Any
 
+_IS_X86 = platform.machine() in ("x86_64", "AMD64")
 _inlining = ContextVar("inlining", default=False)
 # A trace for each shape is by design, and nothing that users can act on.
 logging.getLogger("tensorflow").addFilter(lambda record: "triggered tf.function retracing" not in record.getMessage())
@@ -57,6 +59,9 @@ class _QuietTensorFlow(SourceFileLoader):
 
     @classmethod
     def find_spec(cls, name: str, path: Any = None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name == "tensorflow" and _IS_X86:
+            # TensorFlow leaves it off on processors with only AVX2, where it trains nearly twice as fast with it.
+            os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
         # Below level 3 it logs the lack of a GPU, and oneDNN's fallbacks, as errors. Real ones are raised, or fatal.
         if name != "tensorflow" or os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
             return None
@@ -105,6 +110,39 @@ def compiled(function: Callable[..., Any], *, xla: bool = True) -> Callable[...,
         return (function if _inlining.get() else graph)(*args, **kwargs)
 
     return call
+
+
+class Frozen:
+    """A trained Keras network for inference, traced once for every size, with its weights as constants.
+
+    Given variables and a batch of one, TensorFlow hands oneDNN the kernels unpacked. On a processor without AVX-512,
+    only its reference code takes those, and that is hundreds of times slower.
+    """
+
+    def __init__(self, network: Any) -> None:
+        self.layers, self.input_shape, self.output_shape = network.layers, network.input_shape, network.output_shape
+        self._call = network
+        if not is_jax():
+            import tensorflow as tf
+
+            variables = (network.trainable_variables, network.non_trainable_variables)
+            values = [[variable.numpy() for variable in some] for some in variables]
+            signature = [tf.TensorSpec(network.input_shape)]
+            self._call = tf.function(
+                lambda batch: network.stateless_call(*values, batch)[0], signature, autograph=False
+            )
+
+    def __call__(self, batch: Tensor) -> Tensor:
+        return self._call(batch)
+
+
+def a_batch_of_one_is_slow() -> bool:
+    """Whether TensorFlow's training would meet the reference code that `Frozen` avoids."""
+    import numpy as np
+    import tensorflow as tf
+
+    has_avx512 = "X86_V4" in np.show_config("dicts")["SIMD Extensions"].get("found", ())
+    return _IS_X86 and not has_avx512 and not tf.config.list_physical_devices("GPU")
 
 
 @contextmanager

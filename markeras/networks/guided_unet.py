@@ -11,7 +11,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from markeras.backend import Tensor
+from markeras.backend import Frozen, Tensor
 from markeras.constants import AIR_HU, HU_RANGE
 from markeras.networks.residual_unet import build_residual_unet, unfolded
 
@@ -57,7 +57,7 @@ def build_guided_unet(widths: Sequence[int], blocks: Sequence[int], *, series: b
     return build_residual_unet(_FEATURES[series], _MAPS[series], widths, blocks, name="guided_unet")
 
 
-def sees_series(network: keras.Model) -> bool:
+def sees_series(network: Frozen) -> bool:
     return network.input_shape[-1] == _FEATURES[True]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import keras
 from keras import layers, ops
 
-from markeras.backend import Tensor
+from markeras.backend import Frozen, Tensor
 from markeras.networks.residual_unet import build_residual_unet, unfolded
 
 TASK = "segmentation"
@@ -30,11 +30,11 @@ def build_wide_segmenter(widths: Sequence[int]) -> keras.Model:
     return build_residual_unet(_FEATURES, 1, widths, [1] * len(widths), name="wide_segmenter")
 
 
-def is_wide(network: keras.Model) -> bool:
+def is_wide(network: Frozen) -> bool:
     return network.output_shape[-1] > 1
 
 
-def size_multiple(network: keras.Model) -> int:
+def size_multiple(network: Frozen) -> int:
     return 2 ** (sum(isinstance(layer, layers.Conv2DTranspose) for layer in network.layers) + is_wide(network))
 
 

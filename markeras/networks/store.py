@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from markeras.backend import Frozen
 from markeras.errors import InputError, check_version
 from markeras.io.atomic import whole_file
 
@@ -37,6 +38,9 @@ class ModelFile:
         if hashlib.sha256(self.path.read_bytes()).hexdigest() != self.sha256:
             raise InputError(f"{self.path}: changed while it was in use; run again")
         return keras.saving.load_model(self.path, compile=False)
+
+    def frozen(self) -> Frozen:
+        return Frozen(self.load())
 
 
 def find_model(model: Path | str, task: str | None = None) -> ModelFile:

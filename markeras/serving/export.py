@@ -45,8 +45,6 @@ def export_models(repository: Path, models: Sequence[Path] = ()) -> Iterator[tup
 
 def _write(signature: Signature, folder: Path) -> None:
     archive = keras.export.ExportArchive()
-    if signature.network is not None:
-        archive.track(signature.network)
     with without_xla():
         function = tf.function(signature.function, signature.specs, autograph=False)
         function.get_concrete_function()

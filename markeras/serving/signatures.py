@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
@@ -31,7 +30,6 @@ class Signature:
     function: Callable[..., Mapping[str, Tensor]]
     specs: list[tf.TensorSpec]
     warm_up: dict[str, np.ndarray]
-    network: keras.Model | None = None
     others: dict[str, Any] = field(default_factory=dict)  # traced functions, by the names of their signatures
 
 
@@ -40,7 +38,7 @@ def signature_of(model: ModelFile) -> Signature:
 
 
 def _reducing(model: ModelFile) -> Signature:
-    network, corrector = model.load(), Corrector(model.task, model.path)
+    network, corrector = model.frozen(), Corrector(model.task, model.path)
     correct = series_graph(build_method(model.task, network, model.settings), corrector)
 
     def reduce_series(hu: Tensor, pixel_mm: Tensor, positions_mm: Tensor) -> dict[str, Tensor]:
@@ -75,11 +73,11 @@ def _reducing(model: ModelFile) -> Signature:
     hu[:, 250:258, 250:258] = 3071
     specs = [tf.TensorSpec((None, None, None), name="hu"), pixel_spec]
     request = {"hu": hu, "pixel_mm": np.full((1, 2), FIELD_MM / 512, "f")}
-    return Signature(model.task, reduce, specs, request, network, {"series": whole})
+    return Signature(model.task, reduce, specs, request, {"series": whole})
 
 
 def _segmenting(model: ModelFile) -> Signature:
-    network = model.load()
+    network = model.frozen()
 
     def segment(intensities: Tensor, i0: Tensor) -> dict[str, Tensor]:
         checks = [
@@ -95,7 +93,7 @@ def _segmenting(model: ModelFile) -> Signature:
         "intensities": np.random.default_rng(0).poisson(900, (1, 256, 256)).astype("f"),
         "i0": np.full(1, 1e3, "f"),
     }
-    return Signature("segment", segment, specs, request, network)
+    return Signature("segment", segment, specs, request)
 
 
 def checking() -> Signature:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from tqdm import tqdm
 
-from markeras.backend import Tensor, is_jax
+from markeras.backend import Tensor, a_batch_of_one_is_slow, is_jax
 from markeras.errors import InputError
 from markeras.training.checkpoint import CHECKPOINT
 from markeras.training.plan import Job, Plan
@@ -98,8 +98,12 @@ class _ShardFeed:
             patches_per_example=self._recipe.training.patches_per_example,
             **_sampling(self._recipe, seed, replicas.replicas),
         )
+        batches = patches.map(lambda batch: task.prepare(batch, split == "train"))
+        if self._recipe.training.batch_size == replicas.replicas and a_batch_of_one_is_slow():
+            # Two copies give the same loss and the same gradients.
+            batches = batches.map(lambda *pair: tuple(tf.concat([one, one], 0) for one in pair))
         try:
-            yield from patches.map(lambda batch: task.prepare(batch, split == "train")).prefetch(2)
+            yield from batches.prefetch(2)
         except tf.errors.DataLossError as error:
             raise InputError(f"{self._folder}: a shard is damaged; build them again") from error
 

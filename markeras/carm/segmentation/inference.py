@@ -5,12 +5,11 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-import keras
 import numpy as np
 import tensorflow as tf
 from tqdm import tqdm
 
-from markeras.backend import Tensor, compiled
+from markeras.backend import Frozen, Tensor, compiled
 from markeras.carm import require_tensorflow
 from markeras.carm.detector.collimator import extend, find_opening, open_pixels
 from markeras.carm.detector.exposure import lambert_beer
@@ -24,7 +23,7 @@ _OVERVIEW_PIXELS = 300
 Predict = Callable[[Tensor], Tensor]
 
 
-def metal_probability(network: keras.Model, intensities: Tensor, i0: Tensor) -> Tensor:
+def metal_probability(network: Frozen, intensities: Tensor, i0: Tensor) -> Tensor:
     """From intensities of (views, rows, columns), and I0 of a shape that broadcasts to them. Traceable at any size."""
 
     def one(pair: tuple[Tensor, Tensor]) -> Tensor:
@@ -58,14 +57,14 @@ def _view_probability(
     )
 
 
-def _forward(network: keras.Model, views: Tensor) -> Tensor:
+def _forward(network: Frozen, views: Tensor) -> Tensor:
     multiple = size_multiple(network)
     rows, columns = tf.shape(views)[1], tf.shape(views)[2]
     for axis, count in ((1, rows), (2, columns)):
         # A mirror, as `tf.pad` would make it, but of any width.
         index = tf.range(count + -count % multiple) % (2 * count)
         views = tf.gather(views, tf.minimum(index, 2 * count - 1 - index), axis=axis)
-    return tf.sigmoid(logits(network(features(views), training=False))[:, :rows, :columns])
+    return tf.sigmoid(logits(network(features(views)))[:, :rows, :columns])
 
 
 _find_opening = compiled(find_opening, xla=False)
@@ -92,7 +91,7 @@ def lit_pixels(views: np.ndarray) -> np.ndarray:
 class Segmenter:
     """A trained network, ready to run."""
 
-    def __init__(self, network: keras.Model) -> None:
+    def __init__(self, network: Frozen) -> None:
         require_tensorflow()
         spec = [tf.TensorSpec((None, None, None))]
         self._forward = tf.function(lambda views: _forward(network, views), spec, autograph=False)
@@ -102,7 +101,7 @@ class Segmenter:
     @staticmethod
     def of(model: ModelFile) -> "Segmenter":
         if model.sha256 not in _LOADED:
-            _LOADED[model.sha256] = Segmenter(model.load())
+            _LOADED[model.sha256] = Segmenter(model.frozen())
         return _LOADED[model.sha256]
 
     def percent(self, views: np.ndarray, opening: np.ndarray | None = None, *, window: int = 0) -> np.ndarray:

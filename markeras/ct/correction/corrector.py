@@ -90,7 +90,7 @@ def loaded_method(name: str, model: ModelFile | None) -> "Method":
     from markeras.backend import compiled
     from markeras.ct.correction.methods import build_method
 
-    method = build_method(name, model.load(), model.settings) if model else build_method(name, None, {})
+    method = build_method(name, model.frozen(), model.settings) if model else build_method(name, None, {})
     return replace(
         method, **{part: compiled(getattr(method, part), xla=False) for part in ("finish", "preview", "plain")}
     )

@@ -5,10 +5,9 @@ than thresholds give, and its metal a better mask. The second, also at half size
 neighbouring slices. The last works at full size, and sees what the second made of them.
 """
 
-import keras
 from keras import ops
 
-from markeras.backend import Tensor, compiled, is_jax
+from markeras.backend import Frozen, Tensor, compiled, is_jax
 from markeras.constants import HU_RANGE
 from markeras.ct.correction.filters import BINOMIAL_3, blur, double, halve
 from markeras.ct.correction.guides import Guides, classical_guides, clipping, refined_guides
@@ -61,22 +60,23 @@ def pass_inputs(
     return Inputs._make([*guides, *known, ops.broadcast_to(pixel_mm, ops.shape(hu))])
 
 
-def run_network(network: keras.Model, inputs: Inputs, *, skip_air: bool) -> Outputs:
+def run_network(network: Frozen, inputs: Inputs, *, skip_air: bool) -> Outputs:
     """The network is most of the work, so it can skip the margins in which the last pass found only air."""
     series = guided_unet.sees_series(network)
     features = _encode(inputs, series=series)
-    if not skip_air:
-        return _decode(network(ops.moveaxis(features, 0, -1), training=False), inputs)
     size, plain = ops.shape(inputs.nmar)[0], guided_unet.plain_maps(series=series)
+    cells = (1, size // 2, size // 2, len(plain))
+    if not skip_air:
+        return _decode(ops.reshape(network(ops.moveaxis(features, 0, -1)), cells), inputs)
     (top, bottom), (left, right) = (_span(marked, size) for marked in _matter(inputs.prior, inputs.metal))
     if is_jax():
         # A compiled function cannot cut to a size that varies, so it works the margins out and drops them.
         pixel = ops.arange(0, size, 2)
         inside = ((pixel >= top) & (pixel < bottom))[:, None, None] & ((pixel >= left) & (pixel < right))[:, None]
-        return _decode(ops.where(inside, network(ops.moveaxis(features, 0, -1), training=False), plain), inputs)
-    maps = network(ops.moveaxis(features[:, :, top:bottom, left:right], 0, -1), training=False)
+        return _decode(ops.where(inside, network(ops.moveaxis(features, 0, -1)), plain), inputs)
+    maps = network(ops.moveaxis(features[:, :, top:bottom, left:right], 0, -1))
     margins = [(0, 0), (top // 2, (size - bottom) // 2), (left // 2, (size - right) // 2), (0, 0)]
-    return _decode(ops.reshape(ops.pad(maps - plain, margins), (1, size // 2, size // 2, len(plain))) + plain, inputs)
+    return _decode(ops.reshape(ops.pad(maps - plain, margins), cells) + plain, inputs)
 
 
 def overruled(outputs: Outputs, guess: Tensor) -> Outputs:
@@ -85,13 +85,13 @@ def overruled(outputs: Outputs, guess: Tensor) -> Outputs:
     return outputs._replace(**{name: ops.where(guess == MARKED, _CERTAIN, own) for name, own in odds.items()})
 
 
-def estimate(network: keras.Model, hu: Tensor, guess: Tensor, pixel_mm: Tensor, context: Context | None) -> Estimate:
+def estimate(network: Frozen, hu: Tensor, guess: Tensor, pixel_mm: Tensor, context: Context | None) -> Estimate:
     """One pass at half size."""
     inputs = pass_inputs(hu, guess, pixel_mm, context, half=True, series=guided_unet.sees_series(network))
     return estimate_from(network, inputs, guess, first=context is None)
 
 
-def estimate_from(network: keras.Model, inputs: Inputs, guess: Tensor, *, first: bool) -> Estimate:
+def estimate_from(network: Frozen, inputs: Inputs, guess: Tensor, *, first: bool) -> Estimate:
     outputs = overruled(run_network(network, inputs, skip_air=not first), halve(guess, ops.maximum))
     return Estimate(outputs.tissue, ops.exp(outputs.log_error), ops.sigmoid(outputs.metal))
 

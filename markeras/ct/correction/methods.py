@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import keras
 from keras import ops
 
-from markeras.backend import Tensor
+from markeras.backend import Frozen, Tensor
 from markeras.constants import AIR_HU, HU_RANGE
 from markeras.ct.correction import guided, keeping
 from markeras.ct.correction.filters import off_the_square, on_a_square
@@ -41,7 +41,7 @@ class _Found(NamedTuple):
     measures: dict[str, Tensor]
 
 
-def build_method(name: str, network: keras.Model | None, settings: Mapping[str, Any]) -> Method:
+def build_method(name: str, network: Frozen | None, settings: Mapping[str, Any]) -> Method:
     """Its `finish` gives the corrected `hu` and the `metal`. A U-Net for series adds the `share` and the `error_hu`."""
     series = name == "unet" and settings["series"]
 
@@ -61,6 +61,7 @@ def build_method(name: str, network: keras.Model | None, settings: Mapping[str, 
         return {"hu": corrected, "metal": found.metal if series else found.metal | surely, **found.measures}
 
     def preview(hu: Tensor, guess: Tensor, pixel_mm: Tensor, context: Context | None) -> Estimate:
+        assert network is not None
         return guided.estimate(network, *_squares(hu, guess), pixel_mm, context)
 
     def plain(hu: Tensor) -> Estimate:
@@ -73,7 +74,7 @@ def _squares(hu: Tensor, guess: Tensor) -> tuple[Tensor, Tensor]:
     return on_a_square(hu, guided.SIZE_MULTIPLE, AIR_HU), on_a_square(ops.cast(guess, "float32"), guided.SIZE_MULTIPLE)
 
 
-def _unet(network: keras.Model, hu: Tensor, guess: Tensor, pixel_mm: Tensor, context: Context | None) -> _Found:
+def _unet(network: Frozen, hu: Tensor, guess: Tensor, pixel_mm: Tensor, context: Context | None) -> _Found:
     series = guided_unet.sees_series(network)
     inputs = guided.pass_inputs(hu, guess, pixel_mm, context, half=False, series=series)
     outputs = guided.overruled(guided.run_network(network, inputs, skip_air=True), guess)
@@ -88,5 +89,5 @@ def _unet(network: keras.Model, hu: Tensor, guess: Tensor, pixel_mm: Tensor, con
 
 
 def _rl_arcnn(network: Any, hu: Tensor, learning: str) -> Tensor:
-    output = network(hu[None, :, :, None] / UNIT_HU, training=False)[0, :, :, 0] * UNIT_HU
+    output = network(hu[None, :, :, None] / UNIT_HU)[0, :, :, 0] * UNIT_HU
     return hu - output if learning == "residual" else output

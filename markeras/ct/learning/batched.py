@@ -9,7 +9,7 @@ import keras
 import numpy as np
 from jax import numpy as jnp
 
-from markeras.backend import Tensor
+from markeras.backend import Frozen, Tensor
 from markeras.ct.correction import guided
 from markeras.ct.correction.neighbours import Context, Estimate, seen_slices
 from markeras.ct.learning.features import stored
@@ -77,7 +77,7 @@ def _estimates(
     network: keras.Model, weights: Any, inputs: Inputs, hu: Tensor, guess: Tensor, corrected: Tensor, *, first: bool
 ) -> Estimate:
     with keras.StatelessScope(list(zip(network.variables, weights, strict=True))):
-        found = jax.vmap(partial(guided.estimate_from, network, first=first))(inputs, guess.astype("float32"))
+        found = jax.vmap(partial(guided.estimate_from, Frozen(network), first=first))(inputs, guess.astype("float32"))
     plain = guided.plain_estimate(hu.astype("float32"))
     return jax.tree.map(partial(jnp.where, corrected[:, None, None]), found, plain)
 
