@@ -1,13 +1,15 @@
 """Correcting CT through each interface, as whole processes, on small and large inputs.
 
 Each figure is a time divided by the peer's. The peer is `import tensorflow` and RL-ARCNN's forward pass for each slice
-with metal, with no reading or writing.
+with metal, with no reading or writing. The node's scanner and planning system are dcmtk's programs, which must be
+installed. They share its cores, and take far less of them than pynetdicom would.
 """
 
+import os
+import shutil
 import socket
 import subprocess
 import sys
-import threading
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,14 +17,11 @@ from tempfile import TemporaryDirectory
 import click
 import numpy as np
 import tensorflow as tf
-from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian
-from pynetdicom import AE, evt
 from timing import CLIENT, MARKERAS, best_seconds, measure
 
 import markeras
 from markeras.io.dicom_new import write_new_series
 from markeras.networks.store import find_model, shipped_model
-from markeras.node.forwarding import Destination, forward
 from markeras.serving.export import export_models
 from markeras.simulation.phantoms import FIELD_MM, pelvis
 
@@ -41,32 +40,33 @@ def series_of(slices, matrix, implant):
     return hu
 
 
-def node_seconds(files, scratch, *, running):
-    """Until the destination has the last image, with no quiet period. A `running` node's start is not counted."""
-    stored = threading.Semaphore(0)
-    planning = AE("TPS")
-    planning.add_supported_context(CTImageStorage, ExplicitVRLittleEndian)
-    server = planning.start_server(
-        (LOOPBACK, 0), False, evt_handlers=[(evt.EVT_C_STORE, lambda _: stored.release() or 0)]
-    )
+def free_port():
     with socket.create_server((LOOPBACK, 0)) as free:
-        port = free.getsockname()[1]
-    options = f"--caller CT --forward TPS@{LOOPBACK}:{server.server_address[1]} --port {port} --quiet-seconds 0"
-    scratch.mkdir()
-    start = time.perf_counter()
-    with subprocess.Popen([*MARKERAS, "listen", scratch / "spool", *options.split()], stderr=subprocess.PIPE) as node:
+        return free.getsockname()[1]
+
+
+def dcmtk(program, options):
+    """pynetdicom installs slower programs of the same names, so this looks beside one that only dcmtk has."""
+    command = [Path(shutil.which("dcmsend")).with_name(program), *options.split()]
+    return subprocess.Popen(command, env=os.environ | {"TCP_NODELAY": "1"})
+
+
+def node_seconds(series, spool, *, running):
+    """Until the node has forwarded the series, with no quiet period. A `running` node's start is not counted."""
+    port, planning_port = free_port(), free_port()
+    options = f"--caller CT --forward TPS@{LOOPBACK}:{planning_port} --port {port} --quiet-seconds 0"
+    planning, start = dcmtk("storescp", f"--ignore --max-pdu 131072 {planning_port}"), time.perf_counter()
+    with planning, subprocess.Popen([*MARKERAS, "listen", spool, *options.split()], stderr=subprocess.PIPE) as node:
         try:
             next(line for line in node.stderr if (b"ready" if running else b"listening") in line)
             start = time.perf_counter() if running else start
-            forward(
-                files, scratch / "sent", Destination("MARKERAS", LOOPBACK, port), ae_title="CT", may_start=lambda: 1
-            )
-            if not all(stored.acquire(timeout=600) for _ in files):
-                raise TimeoutError("the node did not forward the series")
+            if dcmtk("storescu", f"-aet CT -aec MARKERAS --scan-directories {LOOPBACK} {port} {series}").wait():
+                raise ConnectionError("the node did not take the series")
+            next(line for line in node.stderr if b"forwarded" in line)
             return time.perf_counter() - start
         finally:
             node.terminate()
-            planning.shutdown()
+            planning.terminate()
 
 
 @click.command(help=__doc__)
@@ -84,14 +84,14 @@ def main(least_slices):
             with TemporaryDirectory() as name:
                 scratch, hu, pixel_mm = Path(name), series_of(slices, matrix, implant), FIELD_MM / matrix
                 np.save(scratch / "hu.npy", hu)
-                files = write_new_series(scratch / "in", hu, pixel_mm=pixel_mm, slice_mm=2.5)
+                write_new_series(scratch / "in", hu, pixel_mm=pixel_mm, slice_mm=2.5)
                 with_metal = int((hu.max((1, 2)) >= 2500).sum())
                 seconds = [
                     measure(*MARKERAS, "reduce", scratch / "in", scratch / "out")[0],
                     measure(*CLIENT, "reduce", scratch / "hu.npy", str(pixel_mm))[0],
                     measure(*CLIENT, "served_reduce", model, scratch / "hu.npy", str(pixel_mm))[0],
-                    node_seconds(files, scratch / "started", running=False),
-                    node_seconds(files, scratch / "running", running=True),
+                    node_seconds(scratch / "in", scratch / "started", running=False),
+                    node_seconds(scratch / "in", scratch / "running", running=True),
                 ]
             peer = import_s + with_metal * peer_s[matrix]
             cells = " | ".join(f"{ours / peer:.2f}" for ours in seconds)
