@@ -1,5 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
+# Compiling all that is installed takes a minute, so only what is imported is compiled, on first use.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint
 
@@ -18,9 +20,9 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: setup.cfg | $(BIN)/python
-	$(BIN)/python -m pip install --editable .
+	$(BIN)/python -m pip install --no-compile --editable .
 	touch $@
 
 .venv/installed-test: setup.cfg | $(BIN)/python
-	$(BIN)/python -m pip install --editable '.[test]'
+	$(BIN)/python -m pip install --no-compile --editable '.[test]'
 	touch $@ .venv/installed

@@ -1,4 +1,4 @@
-"""Training under JAX, which makes and holds its examples in its own way. Each test needs a process of its own."""
+"""Training under JAX, which makes and holds its examples in its own way. It needs a process of its own."""
 
 import os
 import pickle
@@ -27,6 +27,7 @@ np.savez(sys.argv[2], filled=held.filled, **held.images)
 def under_jax(code, *arguments):
     # With threads to spare, compiled FFTs cannot deadlock.
     environment = os.environ | {"KERAS_BACKEND": "jax", "JAX_PLATFORMS": "cpu", "PJRT_NPROC": "16"}
+    environment["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
     subprocess.run([sys.executable, "-c", code, *arguments], env=environment, check=True, timeout=300)
 
 

@@ -194,7 +194,7 @@ def test_the_precision_follows_the_cpu_and_a_run_resumes_on_another(flags, dtype
 def test_the_same_recipe_trains_under_jax_without_tensorflow(clean_patients, tmp_path, write_recipe):
     absent = "import sys; sys.modules['tensorflow'] = None; from markeras.cli import main; main()"
     arguments = ["train", write_recipe(tmp_path, optimizer="soap", average_steps=2), clean_patients, tmp_path / "run"]
-    environment = os.environ | {"KERAS_BACKEND": "jax", "JAX_PLATFORMS": "cpu"}
+    environment = os.environ | {"KERAS_BACKEND": "jax", "JAX_PLATFORMS": "cpu", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
     subprocess.run([sys.executable, "-c", absent, *arguments], env=environment, check=True, timeout=300)
     assert [row["step"] for row in log_of(tmp_path / "run")] == ["3", "6"]
     maps = find_model(tmp_path / "run", "unet").load()(np.ones((1, 32, 32, 18), np.float32))
