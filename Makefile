@@ -9,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/markeras demo
 
 test: .venv/installed-test
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .

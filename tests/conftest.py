@@ -83,3 +83,9 @@ def series_model(tmp_path_factory):
     network.layers[-2].bias.assign(np.tile([0, 0, 0, 0, 0, 0, 0, 3, 0, 0], 4))
     save_model(network, path, "unet", as_table(task))
     return path
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that no worker is left alone with one at the end."""
+    slowest = {"training", "notebooks", "export", "benchmark", "reduce", "many_machines", "jax", "backend"}
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in slowest)
