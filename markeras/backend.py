@@ -59,9 +59,6 @@ class _QuietTensorFlow(SourceFileLoader):
 
     @classmethod
     def find_spec(cls, name: str, path: Any = None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name == "tensorflow" and _IS_X86:
-            # TensorFlow leaves it off on processors with only AVX2, where it trains nearly twice as fast with it.
-            os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
         # Below level 3 it logs the lack of a GPU, and oneDNN's fallbacks, as errors. Real ones are raised, or fatal.
         if name != "tensorflow" or os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
             return None
@@ -75,6 +72,15 @@ class _QuietTensorFlow(SourceFileLoader):
 
 
 sys.meta_path.insert(0, _QuietTensorFlow)
+
+
+def prefer_onednn() -> None:
+    """TensorFlow leaves oneDNN off on processors with only AVX2, where it trains nearly twice as fast with it.
+
+    Call it before TensorFlow loads, and only in our own processes: another program's networks are not `Frozen`.
+    """
+    if _IS_X86:
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
 def is_jax() -> bool:
@@ -137,7 +143,7 @@ class Frozen:
 
 
 def a_batch_of_one_is_slow() -> bool:
-    """Whether TensorFlow's training would meet the reference code that `Frozen` avoids."""
+    """Whether TensorFlow's training could meet the reference code that `Frozen` avoids."""
     import numpy as np
     import tensorflow as tf
 

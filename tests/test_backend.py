@@ -10,7 +10,8 @@ import pytest
 pytestmark = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs an x86 processor")
 
 _INFERENCE = """
-import markeras
+import markeras.backend
+markeras.backend.prefer_onednn()
 from markeras.simulation.phantoms import pelvis
 hu = pelvis(64)
 hu[30:34, 30:34] = 3071
@@ -18,7 +19,7 @@ for method in ("unet", "rl-arcnn"):
     markeras.reduce(hu, 6, method=method)
 markeras.segment(hu / 1000 + 1, trust_polarity=True)
 """
-_TRAINING = "import sys, markeras; markeras.train(*sys.argv[1:])"
+_COMMAND = "from markeras.cli import main; main()"
 
 
 def convolutions(code, *arguments):
@@ -36,5 +37,9 @@ def test_every_shipped_network_runs_on_fast_kernels():
 
 
 def test_a_batch_of_one_trains_on_fast_kernels(shards, tmp_path, write_recipe):
-    kernels = convolutions(_TRAINING, write_recipe(tmp_path, steps=1, batch_size=1), shards, tmp_path / "run")
+    kernels = convolutions(_COMMAND, "train", write_recipe(tmp_path, steps=1, batch_size=1), shards, tmp_path / "run")
     assert len(kernels) > 20 and not [name for name in kernels if name.startswith("ref")]
+
+
+def test_a_program_that_imports_markeras_keeps_tensorflows_own_choice():
+    convolutions("import os, markeras.backend, tensorflow; assert 'TF_ENABLE_ONEDNN_OPTS' not in os.environ")

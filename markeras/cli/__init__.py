@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from markeras import __version__, backend  # noqa: F401 (importing backend makes TensorFlow load quietly)
+from markeras import __version__, backend
 from markeras.cli.evaluate_series import series as evaluate_series
 from markeras.cli.export import export
 from markeras.cli.labelled_scans import build_projections, evaluate_segmentation
@@ -31,6 +31,7 @@ class _Commands(click.Group):
 @click.version_option(__version__, prog_name="markeras")
 def main() -> None:
     """Remove metal artifacts from CT series and C-arm scans."""
+    backend.prefer_onednn()
 
 
 @main.group()
