@@ -3,6 +3,8 @@
 Each figure is a time divided by the peer's. The peer is `import tensorflow` and RL-ARCNN's forward pass for each slice
 with metal, with no reading or writing. The node's scanner and planning system are dcmtk's programs, which must be
 installed. They share its cores, and take far less of them than pynetdicom would.
+
+Run it with TF_ENABLE_ONEDNN_OPTS=1, as the commands set it, so that the peer has the same fast convolutions.
 """
 
 import os
