@@ -1,15 +1,18 @@
 """Training under JAX, which makes and holds its examples in its own way. It needs a process of its own."""
 
+import csv
 import os
 import pickle
 import subprocess
 import sys
 
+import keras
 import numpy as np
 
 from markeras.ct.learning.plan import plan_slices
 from markeras.ct.learning.settings import SliceData
 from markeras.ct.learning.tasks import GuidedUnetTask
+from markeras.networks.store import find_model
 
 _HOLD = """
 import pickle, sys
@@ -43,3 +46,13 @@ def test_the_accelerator_holds_the_examples_that_shards_would(clean_patients, se
         pairs = zip(held[name], examples, held["filled"], strict=False)
         misses = [np.abs(image[:rows, :columns] - one[name].astype("f")) for image, one, (rows, columns) in pairs]
         assert max(miss.mean() for miss in misses) < 0.1, name
+
+
+def test_the_same_recipe_trains_under_jax_without_tensorflow(clean_patients, tmp_path, write_recipe):
+    absent = "import sys; sys.modules['tensorflow'] = None; from markeras.cli import main; main()"
+    recipe = write_recipe(tmp_path, optimizer="soap", average_steps=2)
+    under_jax(absent, "train", recipe, clean_patients, tmp_path / "run")
+    with (tmp_path / "run/log.csv").open() as log:
+        assert [row["step"] for row in csv.DictReader(log)] == ["3", "6"]
+    maps = find_model(tmp_path / "run", "unet").load()(np.ones((1, 32, 32, 18), np.float32))
+    assert keras.backend.backend() == "tensorflow" and np.isfinite(maps).all()

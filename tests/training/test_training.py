@@ -1,7 +1,4 @@
 import csv
-import os
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -189,16 +186,6 @@ def test_the_precision_follows_the_cpu_and_a_run_resumes_on_another(flags, dtype
     loop.save_checkpoint(tmp_path / "run", network, progress)
     _, network, _ = loop._begin(read_recipe(stated.path, {"training.precision": "auto"}), tmp_path / "run", OneDevice())
     assert network.layers[1].compute_dtype == dtype
-
-
-def test_the_same_recipe_trains_under_jax_without_tensorflow(clean_patients, tmp_path, write_recipe):
-    absent = "import sys; sys.modules['tensorflow'] = None; from markeras.cli import main; main()"
-    arguments = ["train", write_recipe(tmp_path, optimizer="soap", average_steps=2), clean_patients, tmp_path / "run"]
-    environment = os.environ | {"KERAS_BACKEND": "jax", "JAX_PLATFORMS": "cpu", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
-    subprocess.run([sys.executable, "-c", absent, *arguments], env=environment, check=True, timeout=300)
-    assert [row["step"] for row in log_of(tmp_path / "run")] == ["3", "6"]
-    maps = find_model(tmp_path / "run", "unet").load()(np.ones((1, 32, 32, 18), np.float32))
-    assert keras.backend.backend() == "tensorflow" and np.isfinite(maps).all()
 
 
 @pytest.mark.parametrize("path", sorted(PIPELINES.rglob("*.toml")), ids=lambda path: path.stem)
