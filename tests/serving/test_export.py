@@ -1,3 +1,4 @@
+import json
 import re
 import subprocess
 import sys
@@ -160,6 +161,14 @@ def test_the_committed_configs_are_current_and_name_every_model(repository):
     config = text_format.Parse((repository / "models.config").read_text(), ModelServerConfig())
     exported = {f"/models/{path.parent.name}" for path in repository.glob("*/1")}
     assert {model.base_path for model in config.model_config_list.config} == exported and len(exported) == 4
+
+
+def test_the_same_weights_from_the_last_release_become_the_next_version(tmp_path, run_command):
+    save_model(build_rl_arcnn(2, 2), tmp_path / "model.keras", "rl-arcnn", {"learning": "residual"})
+    run_command("export", tmp_path / "models", "--model", tmp_path)
+    about = tmp_path / "models/rl-arcnn/1/assets.extra/markeras.json"
+    about.write_text(json.dumps(json.loads(about.read_text()) | {"markeras": "0.2.0"}))
+    assert "2: written" in run_command("export", tmp_path / "models", "--model", tmp_path)
 
 
 def test_new_weights_become_the_next_version(tmp_path, run_command):
