@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from markeras.cli.model_type import MODEL
+
 if TYPE_CHECKING:
     from markeras.carm.files.scan_input import Layout, ScanInput
 
@@ -66,7 +68,7 @@ grid_options = _together(
     click.option("--voxels", type=click.IntRange(1), help="Along each side of the grid.  [default: from the geometry]"),
 )
 model_option = click.option(
-    "--model", type=EXISTING, help="A model file or a training run.  [default: the shipped one]"
+    "--model", type=MODEL, help="A model file, a training run, or a shipped model's name.  [default: the shipped one]"
 )
 sliding_option = click.option(
     "--sliding-window",

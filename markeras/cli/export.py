@@ -4,6 +4,8 @@ from pathlib import Path
 
 import click
 
+from markeras.cli.model_type import MODEL
+
 
 @click.command()
 @click.argument(
@@ -13,7 +15,7 @@ import click
     "--model",
     "models",
     multiple=True,
-    type=click.Path(exists=True, path_type=Path),
+    type=MODEL,
     help="A run or a model file, to become the next version of its kind; may be repeated.  [default: the shipped ones]",
 )
 def export(repository: Path, models: tuple[Path, ...]) -> None:

@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 
 from markeras.cli.building import beam_option, build, data_settings
-from markeras.cli.carm_options import EXISTING, sliding_option
+from markeras.cli.carm_options import sliding_option
+from markeras.cli.model_type import MODEL
 
 _SCANS = click.Path(exists=True, file_okay=False, path_type=Path)
 
@@ -28,9 +29,7 @@ def build_projections(scans: Path, out: Path, beam: str | None, **options: float
 
 @click.command("segmentation")
 @click.argument("scans", type=_SCANS)
-@click.option(
-    "--model", "models", type=EXISTING, multiple=True, help="Repeat it to compare.  [default: the shipped one]"
-)
+@click.option("--model", "models", type=MODEL, multiple=True, help="Repeat it to compare.  [default: the shipped one]")
 @sliding_option
 def evaluate_segmentation(scans: Path, models: tuple[Path, ...], sliding: bool) -> None:
     """Print AUC, IoU, Dice, precision and recall on the labelled C-arm SCANS under a folder."""

@@ -7,6 +7,8 @@ from typing import Any
 
 import click
 
+from markeras.cli.model_type import MODEL
+
 SOME_LEFT_OUT = 3
 _GAPS_SHOWN = 5
 
@@ -20,7 +22,7 @@ def correction_options(command: Callable[..., Any]) -> Callable[..., Any]:
         ),
         click.option(
             "--model",
-            type=click.Path(exists=True, path_type=Path),
+            type=MODEL,
             help="Your own weights, in place of the shipped ones.",
         ),
         click.option(

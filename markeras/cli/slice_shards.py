@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from markeras.cli.building import beam_option, build, data_settings
+from markeras.cli.model_type import MODEL
 from markeras.cli.recipe_options import set_option
 
 _EXISTING = click.Path(exists=True, path_type=Path)
@@ -31,7 +32,7 @@ def build_slices(
 @click.argument("data", type=_EXISTING)
 @click.option("--split", type=click.Choice(["validation", "test"]), default="validation")
 @click.option("--method", "methods", multiple=True, help="A shipped method; may be repeated.  [default: all four]")
-@click.option("--model", "models", multiple=True, type=_EXISTING, help="A run or a model file; may be repeated.")
+@click.option("--model", "models", multiple=True, type=MODEL, help="A run or a model file; may be repeated.")
 def evaluate_slices(data: Path, split: str, methods: tuple[str, ...], models: tuple[Path, ...]) -> None:
     """Score methods and models on the held-out patients of the shards in DATA."""
     from markeras.scoring import score_slices

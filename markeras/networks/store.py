@@ -44,8 +44,8 @@ class ModelFile:
 
 
 def find_model(model: Path | str, task: str | None = None) -> ModelFile:
-    """Check a model file, or the best model of a training run's folder, and that it is for `task`."""
-    path = Path(model)
+    """Check a model file, the best model of a training run's folder or a shipped model, and that it is for `task`."""
+    path = Path(model) if Path(model).exists() else named_model(str(model))
     path = (path / MODEL_NAME if path.is_dir() else path).absolute()
     if not path.is_file():
         raise InputError(f"{path}: no such model")
@@ -69,9 +69,13 @@ def shipped_model(name: str) -> Path:
     return SHIPPED / f"{name}.keras"
 
 
+def shipped_names() -> list[str]:
+    return sorted(path.stem for path in SHIPPED.glob("*.keras"))
+
+
 def named_model(name: str) -> Path:
     """The model that a recipe names: a shipped one, or the path of a model or a run."""
-    return shipped_model(name) if shipped_model(name).is_file() else Path(name)
+    return shipped_model(name) if name in shipped_names() else Path(name)
 
 
 def save_model(
