@@ -13,7 +13,7 @@ CASES = [("k-wire", 100), ("plate", 400)]
 @click.command(help=__doc__)
 @click.option("--pixels", default=488, show_default=True)
 def main(pixels):
-    print("| Scan | Job | Command | Python | SavedModel |\n" + "|---" * 5 + "|")
+    print("| Implant | Views | Job | Interface | Seconds | Memory, GB |\n" + "|---" * 6 + "|")
     with TemporaryDirectory() as name:
         scratch = Path(name)
         limb, models = write_limb(scratch), scratch / "models"
@@ -30,13 +30,16 @@ def main(pixels):
                 "reconstruct": [scan / "projections.tif", scan / "volume.nii.gz", *given, "--masks", masks],
             }
             for job, arguments in commands.items():
-                runs = [[*MARKERAS, job, *arguments]]
+                runs = {"Command": [*MARKERAS, job, *arguments]}
                 if job != "simulate":
-                    runs.append([*CLIENT, job, scan])
+                    runs["Python"] = [*CLIENT, job, scan]
                 if (models / job).exists():
-                    runs.append([*CLIENT, f"served_{job}", models / job / "1", scan])
-                cells = [f"{seconds:.0f} s, {mb / 1024:.1f} GB" for seconds, mb in (measure(*run) for run in runs)]
-                print(f"| {implant}, {views} views | {job} | {' | '.join([*cells, '', ''][:3])} |", flush=True)
+                    runs["SavedModel"] = [*CLIENT, f"served_{job}", models / job / "1", scan]
+                for interface, run in runs.items():
+                    seconds, mb = measure(*run)
+                    print(
+                        f"| {implant} | {views} | {job} | {interface} | {seconds:.0f} | {mb / 1024:.1f} |", flush=True
+                    )
 
 
 if __name__ == "__main__":
