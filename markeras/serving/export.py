@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import keras
 import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
@@ -44,17 +43,14 @@ def export_models(repository: Path, models: Sequence[Path] = ()) -> Iterator[tup
 
 
 def _write(signature: Signature, folder: Path) -> None:
-    archive = keras.export.ExportArchive()
     with without_xla():
-        function = tf.function(signature.function, signature.specs, autograph=False)
-        function.get_concrete_function()
-        archive.add_endpoint("serving_default", function)
-        for name, other in signature.others.items():
-            other.get_concrete_function()
-            archive.add_endpoint(name, other)
-        # Gradients are of no use to a server, and tracing them takes most of the time.
-        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-        archive.write_out(str(folder), options, verbose=False)
+        default = tf.function(signature.function, signature.specs, autograph=False)
+        functions = {"serving_default": default, **signature.others}
+        graphs = {name: function.get_concrete_function() for name, function in functions.items()}
+    # Gradients are of no use to a server, and tracing them takes most of the time.
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    # The weights are constants, so the module holds nothing. It would trace any function of its own a second time.
+    tf.saved_model.save(tf.Module(), str(folder), graphs, options)
     log = prediction_log_pb2.PredictionLog()
     request = log.predict_log.request
     request.model_spec.name, request.model_spec.signature_name = signature.name, "serving_default"
