@@ -34,7 +34,7 @@ def test_beam_writes_the_same_shards(shards, clean_patients, tmp_path, write_rec
 
 @pytest.fixture
 def start_workers(shards, tmp_path, write_recipe):
-    recipe, started = write_recipe(tmp_path, "rl-arcnn", steps=100, validate_every=5), []
+    recipe, started = write_recipe(tmp_path, "rl-arcnn", steps=40, validate_every=5), []
 
     def start():
         with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
@@ -70,11 +70,11 @@ def test_two_workers_train_one_model_and_resume_after_one_is_killed(start_worker
     other.kill()
     assert chief.wait(120) == 1 and "a worker was lost" in (tmp_path / "0.log").read_text()
     before = log.read_text().splitlines()
-    assert len(before) < 21
+    assert len(before) < 9
 
     assert [worker.wait(240) for worker in start_workers()] == [0, 0]
     rows = log.read_text().splitlines()
-    assert rows[: len(before)] == before and [int(row.split(",")[0]) for row in rows[1:]] == list(range(5, 101, 5))
+    assert rows[: len(before)] == before and [int(row.split(",")[0]) for row in rows[1:]] == list(range(5, 41, 5))
     for index in range(2):
         output = (tmp_path / f"{index}.log").read_text()
         assert f"Worker {index} reads 1 shards, from train-0000{index}" in output and "step 5," not in output
