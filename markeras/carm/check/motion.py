@@ -27,11 +27,13 @@ _POINTS = 1200
 _LEAST_POINTS = 8
 # Each round ignores what lies further from a mask than its reach, which narrows as the views come together.
 _REACHES_MM = np.geomspace(2 * MOST_MOTION_MM, 1.5, 24)
+# Full steps jump to and fro across the ridge in the middle of a wire, so the last ones shrink.
+_PACES = np.minimum(np.geomspace(10, 0.1, len(_REACHES_MM)), 1)
 _STIFFNESS = 0.03  # holds a view where its metal says nothing, as along a lone wire
 _TRIAL_VIEWS = 60
 # Less than this, as the root mean square, is the noise of the estimate.
 _LEAST_MOTION_MM = 0.3
-_LEAST_GAIN_MM = 0.06  # still scans gained up to 0.03, and those that moved 2 mm from 0.12
+_LEAST_GAIN_MM = 0.06  # still scans gained up to 0.04, and those that moved 1 mm from 0.09
 _NEAR_MISS_MM = 1.0
 
 
@@ -132,12 +134,13 @@ def _adjust(
     distances: _Distances, gradients: np.ndarray, points: np.ndarray, shifts: np.ndarray, *, moving: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Gauss-Newton steps for the points and, if the views are `moving`, for their shifts in cells."""
-    for reach_mm in _REACHES_MM:
+    for reach_mm, pace in zip(_REACHES_MM, _PACES, strict=True):
         weighted, slopes, errors = _linearised(distances, points, shifts, reach_mm)
-        points = points - _step((weighted @ gradients).swapaxes(0, 1), (slopes @ gradients).swapaxes(0, 1), errors.T)
+        by_point = ((weighted @ gradients).swapaxes(0, 1), (slopes @ gradients).swapaxes(0, 1), errors.T)
+        points = points - pace * _step(*by_point)
         if moving:
             weighted, slopes, errors = _linearised(distances, points, shifts, reach_mm)
-            shifts = shifts - _step(weighted, slopes, errors)
+            shifts = shifts - pace * _step(weighted, slopes, errors)
             # Moving all of the metal at once is no motion.
             offset = np.linalg.lstsq(gradients.reshape(-1, 3), shifts.ravel())[0]
             points, shifts = points + offset, shifts - gradients @ offset

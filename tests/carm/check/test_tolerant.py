@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 from carm_phantoms import METAL, OUTSIDE, SCREW, WIRE, c_arm, iou, masks_of, with_blobs
 
+from markeras.carm.check.motion import find_motion
 from markeras.carm.check.review import review
+from markeras.carm.packed_masks import PackedMasks
 from markeras.simulation.solids import Solid
 from markeras.tomography.cone_geometry import ConeGeometry
 
@@ -11,10 +13,10 @@ TRUTH = masks_of(METAL, GEOMETRY)
 SWAY = np.sin(np.arange(60) * np.pi / 10)
 
 
-def moving(offsets_mm):
-    poses = np.tile(np.eye(4), (len(GEOMETRY), 1, 1))
+def moving(offsets_mm, geometry=GEOMETRY):
+    poses = np.tile(np.eye(4), (len(geometry), 1, 1))
     poses[:, :3, 3] = offsets_mm
-    return ConeGeometry(GEOMETRY.matrices @ poses, GEOMETRY.shape)
+    return ConeGeometry(geometry.matrices @ poses, geometry.shape)
 
 
 ERRORS = {
@@ -40,6 +42,15 @@ def test_the_motion_is_reported_and_a_still_scan_has_none():
     motion = review(masks_of(METAL, ERRORS["along the axis"]), GEOMETRY, exact=False).motion
     assert np.std(motion.shifts_mm[:, 1] + 3 * SWAY) < 0.6 * GEOMETRY.isocentre_pixel_mm
     assert review(with_blobs(TRUTH), GEOMETRY, exact=False).motion.largest_mm == 0
+
+
+@pytest.mark.parametrize("amplitude_mm", [0, 1, 2])
+def test_slight_motion_beside_a_plate_is_followed_to_a_quarter_of_a_mm(amplitude_mm):
+    geometry, offsets_mm = c_arm(pixels=256), np.outer(SWAY, (amplitude_mm, 0, amplitude_mm))
+    masks = masks_of([*METAL, Solid.at("box", (14, -10, 0), (2, 7, 50))], moving(offsets_mm, geometry))
+    motion = find_motion(PackedMasks.of(masks), geometry, np.ones(geometry.shape, bool))
+    errors = motion.shifts - np.matvec(geometry.gradients, offsets_mm)
+    assert np.sqrt(np.mean(errors**2)) * geometry.isocentre_pixel_mm <= (0.25 if amplitude_mm else 0)
 
 
 def test_a_nail_that_a_third_of_the_views_missed_is_filled_in():
