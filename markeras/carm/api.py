@@ -15,9 +15,10 @@ from markeras.carm.packed_masks import PackedMasks
 from markeras.carm.reconstruction.inpainting import WATER_PER_MM, reconstruction_grid
 from markeras.carm.reconstruction.volume import volume_hu
 from markeras.carm.segmentation.inference import Segmenter, lit_pixels, scan_opening
+from markeras.carm.segmentation.thresholds import mask_of, threshold_of
 from markeras.errors import InputError
 from markeras.io.stacks import as_masks
-from markeras.networks.segmenter import PAPERS_THRESHOLD, SHIPPED_NAME, TASK
+from markeras.networks.segmenter import SHIPPED_NAME, TASK
 from markeras.networks.store import ModelFile, find_model, shipped_model
 from markeras.tomography.cone_geometry import ConeGeometry
 
@@ -40,20 +41,14 @@ def segmentation_model(model: Path | str | None) -> ModelFile:
     return find_model(model or shipped_model(SHIPPED_NAME), TASK)
 
 
-def threshold_of(model: ModelFile, given: int | None) -> int:
-    return model.settings.get("threshold", PAPERS_THRESHOLD) if given is None else given
-
-
 def find_metal(
     views: np.ndarray, geometry: ConeGeometry | None, model: ModelFile, *, threshold: int | None = None, window: int = 0
 ) -> Segmentation:
     """Network and check, on finite line integrals."""
-    threshold = threshold_of(model, threshold)
-    if not 1 <= threshold <= 99:
-        raise InputError(f"threshold: expected a percentage from 1 to 99, got {threshold}")
+    threshold = threshold_of(model, threshold, checked=geometry is not None)
     opening = None if geometry is None else scan_opening(views)
     percent = Segmenter.of(model).percent(views, opening, window=window)
-    masks = PackedMasks.of(view >= threshold for view in percent)
+    masks = PackedMasks.of(mask_of(view, threshold) for view in percent)
     if geometry is None:
         return Segmentation(masks)
     sure = PackedMasks.of(view >= max(threshold, _SURE) for view in percent)
@@ -149,7 +144,7 @@ def segment(
     model : str or Path, optional
         A model file or a training run's folder, in place of the shipped weights.
     threshold : int, optional
-        The least probability of metal, in percent. By default it is the model's own.
+        The least probability of metal, in percent. By default it is the model's own, and at most 10 with a geometry.
     trust_polarity : bool, optional
         Accept views that look inverted, which otherwise raise `InputError`.
 

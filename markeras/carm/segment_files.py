@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from markeras import __version__
-from markeras.carm.api import Segmentation, find_metal, segmentation_model, threshold_of
+from markeras.carm.api import Segmentation, find_metal, segmentation_model
 from markeras.carm.check.consistency import Checked
 from markeras.carm.check.review import review
 from markeras.carm.files.output import own_folder
@@ -16,6 +16,7 @@ from markeras.carm.files.scan_input import ScanInput
 from markeras.carm.files.volume_out import write_nifti
 from markeras.carm.packed_masks import PackedMasks
 from markeras.carm.segmentation.overlay import overlay, spread_views
+from markeras.carm.segmentation.thresholds import threshold_of
 from markeras.io.stacks import Detector, read_masks, write_stack
 
 REPORT_VERSION = 1
@@ -26,7 +27,7 @@ def segment_scan(
 ) -> dict[str, Any]:
     """Returns the report. If that holds a `fault`, the checked masks are written as masks-rejected.tif."""
     network = segmentation_model(model)
-    threshold = threshold_of(network, threshold)
+    threshold = threshold_of(network, threshold, checked=scan.geometry is not None)
     with own_folder(out) as folder:
         stack, geometry = scan.line_integrals()
         window = network.settings["window"] if sliding else 0

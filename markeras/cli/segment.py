@@ -18,7 +18,7 @@ from markeras.cli import carm_options as shared
 @click.option(
     "--threshold",
     type=click.IntRange(1, 99),
-    help="The least probability of metal, in percent.  [default: the model's own]",
+    help="The least probability of metal, in percent.  [default: the model's own, at most 10 with a check]",
 )
 @shared.sliding_option
 def segment(projections: Path, out: Path, no_check: bool, **options: Any) -> None:

@@ -35,6 +35,8 @@ _TRIAL_VIEWS = 60
 _LEAST_MOTION_MM = 0.3
 _LEAST_GAIN_MM = 0.06  # still scans gained up to 0.04, and those that moved 1 mm from 0.09
 _NEAR_MISS_MM = 1.0
+_FITTING_SHARE = 0.9  # of the points, which lie in the mask of a view that has been followed
+_STRAY_SHARE = 0.02  # of the views
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,6 +116,8 @@ def _shifts(masks: PackedMasks, geometry: ConeGeometry, visible: np.ndarray) -> 
         return None
     # The first points were drawn to masks that disagreed. Fresh ones find more of the metal.
     points, shifts = _adjust(distances, gradients, start, shifts, moving=True)
+    if _ran_away(distances, points, shifts):
+        return None
     unmoved, _ = _adjust(distances, gradients, start, still, moving=False)
     gain_mm = _misfit_mm(distances, unmoved, still) - _misfit_mm(distances, points, shifts)
     return shifts * distances.binning if gain_mm > _LEAST_GAIN_MM else None
@@ -164,6 +168,14 @@ def _step(weighted: np.ndarray, slopes: np.ndarray, errors: np.ndarray) -> np.nd
     normal = weighted.mT @ slopes
     damping = _STIFFNESS * np.trace(normal, axis1=1, axis2=2).mean() + 1e-9
     return np.linalg.solve(normal + damping * np.eye(slopes.shape[-1]), weighted.mT @ errors[..., None])[..., 0]
+
+
+def _ran_away(distances: _Distances, points: np.ndarray, shifts: np.ndarray) -> bool:
+    """Where a network finds different metal in different views, they are shifted far to lay one object on another."""
+    mm, _, seen = distances.at(points, shifts)
+    fitting = (seen & (mm < 0)).sum(axis=1) >= _FITTING_SHARE * seen.sum(axis=1)
+    far = np.linalg.norm(shifts, axis=1) * distances.cell_mm > MOST_MOTION_MM
+    return bool(np.mean(far & ~fitting) > _STRAY_SHARE)
 
 
 def _misfit_mm(distances: _Distances, points: np.ndarray, shifts: np.ndarray) -> float:

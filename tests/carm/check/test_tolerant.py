@@ -53,6 +53,17 @@ def test_slight_motion_beside_a_plate_is_followed_to_a_quarter_of_a_mm(amplitude
     assert np.sqrt(np.mean(errors**2)) * geometry.isocentre_pixel_mm <= (0.25 if amplitude_mm else 0)
 
 
+def test_implants_that_are_found_by_turns_are_not_taken_for_one_that_moves():
+    upper = masks_of([Solid.rod((-20, 0, 6), (20, 5, 6), 2), Solid.rod((0, 0, 6), (0, 0, 30), 2)], GEOMETRY)
+    lower = masks_of([Solid.rod((-10, 0, -2), (10, 2.5, -2), 2)], GEOMETRY)
+    masks = PackedMasks.of(np.where(np.arange(60)[:, None, None] % 5 > 0, upper, lower))
+    assert find_motion(masks, GEOMETRY, np.ones(GEOMETRY.shape, bool)).largest_mm == 0
+
+
+def test_five_mm_of_motion_are_followed():
+    assert 5 < review(masks_of(METAL, moving(np.outer(SWAY, (5, 0, 5)))), GEOMETRY, exact=False).motion.largest_mm < 8
+
+
 def test_a_nail_that_a_third_of_the_views_missed_is_filled_in():
     nail = masks_of([Solid.rod((-10, -15, -20), (-14, -12, 60), 5)], GEOMETRY)
     masks = TRUTH | nail

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -11,6 +13,7 @@ from markeras.carm.detector.collimator import open_pixels
 from markeras.carm.detector.exposure import to_line_integrals
 from markeras.carm.detector.polarity import require_line_integrals
 from markeras.carm.segmentation.inference import Segmenter, metal_probability, scan_opening
+from markeras.carm.segmentation.thresholds import mask_of, threshold_of
 from markeras.errors import InputError
 from markeras.simulation.solids import Solid
 
@@ -115,6 +118,21 @@ def test_an_implant_wider_than_a_patch_is_filled():
     geometry, tray = c_arm(1, 600), [Solid.at("cylinder", (0, 0, 0), (32, 22, 1), [(1, 0, 0), (0, 0, 1), (0, 1, 0)])]
     view = to_line_integrals(counts(line_integrals(geometry, tray)))
     assert iou(markeras.segment(view), masks_of(tray, geometry)) > 0.9
+
+
+def test_a_low_threshold_keeps_a_faint_wire_and_not_the_rim_of_a_plate():
+    percent = np.uint8([[0, 10, 20, 60, 100, 100, 30, 12, 0, 0, 2, 9, 14, 9, 2, 0]] * 3)
+    for turn in (np.asarray, np.transpose):
+        assert np.flatnonzero(turn(mask_of(turn(percent), 5))[1]).tolist() == [3, 4, 5, 6, 11, 12, 13]
+        assert (mask_of(turn(percent), 30) == turn(percent >= 30)).all()
+
+
+@pytest.mark.parametrize(
+    ("own", "given", "checked", "expected"),
+    [(30, None, False, 30), (30, None, True, 10), (5, None, True, 5), (30, 55, True, 55)],
+)
+def test_a_check_lowers_only_the_default_threshold(own, given, checked, expected):
+    assert threshold_of(SimpleNamespace(settings={"threshold": own}), given, checked=checked) == expected
 
 
 def test_a_scan_without_metal_gets_empty_masks():
