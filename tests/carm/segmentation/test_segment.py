@@ -120,10 +120,11 @@ def test_an_implant_wider_than_a_patch_is_filled():
     assert iou(markeras.segment(view), masks_of(tray, geometry)) > 0.9
 
 
-def test_a_low_threshold_keeps_a_faint_wire_and_not_the_rim_of_a_plate():
-    percent = np.uint8([[0, 10, 20, 60, 100, 100, 30, 12, 0, 0, 2, 9, 14, 9, 2, 0]] * 3)
+def test_a_low_threshold_keeps_wires_whole_and_not_the_rim_of_a_plate():
+    plate, faint_wire, thin_wire = [10, 20, 60, 100, 100, 100, 30, 12, 0, 0], [2, 9, 14, 9, 2, 0], [8, 100, 8]
+    percent = np.uint8([plate + faint_wire + thin_wire] * 3)
     for turn in (np.asarray, np.transpose):
-        assert np.flatnonzero(turn(mask_of(turn(percent), 5))[1]).tolist() == [3, 4, 5, 6, 11, 12, 13]
+        assert np.flatnonzero(turn(mask_of(turn(percent), 5))[1]).tolist() == [2, 3, 4, 5, 6, 11, 12, 13, 16, 17, 18]
         assert (mask_of(turn(percent), 30) == turn(percent >= 30)).all()
 
 
