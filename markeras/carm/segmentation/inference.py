@@ -19,6 +19,9 @@ from markeras.networks.store import ModelFile
 
 _WINDOWS_AT_ONCE = 8
 _OVERVIEW_PIXELS = 300
+# In a finer view, the wide network sees too few millimetres to tell a hollow nail from bone.
+_MOST_PIXELS = 512
+_LEAST_CHANCE = 1e-5
 
 Predict = Callable[[Tensor], Tensor]
 
@@ -43,18 +46,38 @@ def levelled(view: Tensor, opening: Tensor) -> Tensor:
 def _view_probability(
     forward: Predict, wide: bool, view: Tensor, opening: Tensor, slide: Predict | None = None
 ) -> Tensor:
-    shape, views = tf.shape(view), levelled(view, opening)[None]
-    fine = (slide or forward)(views)[0]
+    views, predict = levelled(view, opening)[None], slide or forward
+    chances = _at_a_moderate_size(predict, views) if wide else _with_overview(forward, views, predict(views))
+    return tf.where(open_pixels(opening, tf.shape(view)), chances[0], 0.0)
+
+
+def _at_a_moderate_size(predict: Predict, views: Tensor) -> Tensor:
+    shape = tf.shape(views)[1:]
+    shorter = tf.reduce_min(shape)
+
+    def binned() -> Tensor:
+        chances = predict(_resized(views, shape * _MOST_PIXELS // shorter, "area"))
+        chances = tf.clip_by_value(chances, _LEAST_CHANCE, 1 - _LEAST_CHANCE)
+        # Between two pixels, logits tell where an edge lies. Probabilities only tell that there is one.
+        return tf.sigmoid(_resized(tf.math.log(chances / (1 - chances)), shape))
+
+    return tf.cond(shorter > _MOST_PIXELS, binned, lambda: predict(views))
+
+
+def _with_overview(forward: Predict, views: Tensor, fine: Tensor) -> Tensor:
+    """A prosthesis is wider than the paper's network sees. Binned, it fits; there, only what is likely metal counts."""
+    shape = tf.shape(views)[1:]
     binning = (tf.reduce_min(shape) + _OVERVIEW_PIXELS // 2) // _OVERVIEW_PIXELS
 
-    def with_overview() -> Tensor:
-        # A prosthesis is wider than the paper's network sees. Binned, it fits; there, only what is likely metal counts.
-        coarse = forward(tf.image.resize(views[..., None], shape // binning, "area")[..., 0])
-        return tf.maximum(fine, (tf.image.resize(coarse[..., None], shape)[0, ..., 0] - 0.45) / 0.55)
+    def both() -> Tensor:
+        coarse = forward(_resized(views, shape // binning, "area"))
+        return tf.maximum(fine, (_resized(coarse, shape) - 0.45) / 0.55)
 
-    return tf.where(
-        open_pixels(opening, shape), fine if wide else tf.cond(binning > 1, with_overview, lambda: fine), 0.0
-    )
+    return tf.cond(binning > 1, both, lambda: fine)
+
+
+def _resized(views: Tensor, shape: Tensor, method: str = "bilinear") -> Tensor:
+    return tf.image.resize(views[..., None], shape, method)[..., 0]
 
 
 def _forward(network: Frozen, views: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from markeras.carm.api import segmentation_model
 from markeras.carm.detector.collimator import open_pixels
 from markeras.carm.detector.exposure import to_line_integrals
 from markeras.carm.detector.polarity import require_line_integrals
-from markeras.carm.segmentation.inference import Segmenter, metal_probability, scan_opening
+from markeras.carm.segmentation.inference import Segmenter, _at_a_moderate_size, metal_probability, scan_opening
 from markeras.carm.segmentation.thresholds import mask_of, threshold_of
 from markeras.errors import InputError
 from markeras.simulation.solids import Solid
@@ -118,6 +118,18 @@ def test_an_implant_wider_than_a_patch_is_filled():
     geometry, tray = c_arm(1, 600), [Solid.at("cylinder", (0, 0, 0), (32, 22, 1), [(1, 0, 0), (0, 0, 1), (0, 1, 0)])]
     view = to_line_integrals(counts(line_integrals(geometry, tray)))
     assert iou(markeras.segment(view), masks_of(tray, geometry)) > 0.9
+
+
+@pytest.mark.parametrize(("shape", "seen"), [((976, 1220), (512, 640)), ((300, 900), (300, 900))])
+def test_the_wide_network_gets_a_large_view_binned_and_its_edges_stay_in_place(shape, seen):
+    def predict(views):
+        assert views.shape == (1, *seen)
+        return tf.sigmoid(3 * views)
+
+    rows, columns = np.indices(shape, np.float32)
+    depth = 90 - np.hypot(rows - 140, columns - 700)
+    found = _at_a_moderate_size(predict, depth[None]).numpy()[0] > 0.5
+    assert found[depth > 0.1].all() and not found[depth < -0.1].any()
 
 
 def test_a_low_threshold_keeps_wires_whole_and_not_the_rim_of_a_plate():
