@@ -9,7 +9,7 @@ from markeras.backend import Frozen, Tensor
 from markeras.networks.residual_unet import build_residual_unet, unfolded
 
 TASK = "segmentation"
-SHIPPED_NAME = "segment-128"
+SHIPPED_NAME = "segment-wide"
 # The least probability of metal, in percent, for a model that does not state its own.
 PAPERS_THRESHOLD = 5
 _FEATURES = 3

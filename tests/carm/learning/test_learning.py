@@ -113,14 +113,12 @@ def test_from_own_scans_through_fine_tuning_to_segment(simulated, tmp_path):
 
     assert "validation: 1 shards" in run("build-tfrecords", "projections", scans, records)
     assert (records / "overlays/0001.png").exists()
-    recipe = (PIPELINES / "segment-fine-tune.toml").read_text().partition("[training]")[0]
-    settings = 'start_from = "segment-128"\nsteps = 3\nbatch_size = 2\npatch_size = 64\nlearning_rate = 1e-4'
-    (tmp_path / "recipe.toml").write_text(f"{recipe}[training]\n{settings}\nvalidation_batches = 1")
-    run("train", tmp_path / "recipe.toml", records, trained)
+    short = [f"--set=training.{one}" for one in ("steps=3", "batch_size=2", "patch_size=64", "validation_batches=1")]
+    run("train", "segment-fine-tune", records, trained, *short)
 
     tables = run("evaluate", "segmentation", scans, "--model", trained)
     rows = [[cell.strip() for cell in line.split("|")[1:]] for line in tables.splitlines() if line.startswith("|")]
-    assert rows[2][0] == "128 x 128 (run)" and float(rows[2][1]) > 0.98
+    assert rows[2][0] == "256 x 256 (run)" and float(rows[2][1]) > 0.98
     assert [row[:2] for row in rows[5:]] == [[t, check] for t in ("5", "30", "55") for check in ("no", "yes")]
     run(
         "segment", scans / "0000/projections.tif", tmp_path / "out", "--no-check", "--model", trained, "--threshold", 50

@@ -114,10 +114,11 @@ def test_the_shipped_network_finds_the_metal_whatever_i0_was():
     assert iou(markeras.segment(views + 1.5, geometry), masks) > 0.999
 
 
-def test_an_implant_wider_than_a_patch_is_filled():
+@pytest.mark.parametrize("model", [None, "segment-128"])
+def test_an_implant_wider_than_a_patch_is_filled(model):
     geometry, tray = c_arm(1, 600), [Solid.at("cylinder", (0, 0, 0), (32, 22, 1), [(1, 0, 0), (0, 0, 1), (0, 1, 0)])]
     view = to_line_integrals(counts(line_integrals(geometry, tray)))
-    assert iou(markeras.segment(view), masks_of(tray, geometry)) > 0.9
+    assert iou(markeras.segment(view, model=model), masks_of(tray, geometry)) > 0.9
 
 
 @pytest.mark.parametrize(("shape", "seen"), [((976, 1220), (512, 640)), ((300, 900), (300, 900))])
@@ -153,7 +154,7 @@ def test_a_scan_without_metal_gets_empty_masks():
 
 
 def test_the_sliding_window_agrees_with_one_pass():
-    segmenter, view = Segmenter.of(segmentation_model(None)), INTEGRALS[2, :150, 11:]
+    segmenter, view = Segmenter.of(segmentation_model("segment-128")), INTEGRALS[2, :150, 11:]
     assert iou(segmenter.probability(view, window=128) > 0.5, segmenter.probability(view) > 0.5) > 0.97
     np.testing.assert_allclose(segmenter.probability(view, window=256), segmenter.probability(view), atol=1e-4)
 
