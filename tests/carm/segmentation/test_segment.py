@@ -164,7 +164,7 @@ def test_one_graph_without_xla_serves_any_size():
     specs = (tf.TensorSpec((None, None, None)), tf.TensorSpec((None, 1, 1)))
     with without_xla():
         graph = tf.function(lambda *x: metal_probability(network, *x), autograph=False).get_concrete_function(*specs)
-    for views in (COUNTS[:2] * OPENINGS["circle"], COUNTS[:1, 40:77, :101]):
+    for views in (COUNTS[:2] * OPENINGS["circle"], COUNTS[:1, 40:77, :101], counts(line_integrals(c_arm(1, 600)))):
         served = graph(views.astype(np.float32), np.full((len(views), 1, 1), 4e4, np.float32))
         expected = Segmenter.of(segmentation_model(None)).probability(to_line_integrals(views, i0=4e4)[0])
         np.testing.assert_allclose(served[0], expected, atol=1e-3)
