@@ -155,7 +155,7 @@ def segment(
 
     Examples
     --------
-    >>> scan = markeras.limb_phantom(views=2, pixels=256)
+    >>> scan = markeras.limb_phantom(views=2, pixels=96)
     >>> masks = markeras.segment(markeras.line_integrals(scan.intensities, scan.i0))
     >>> bool(masks[scan.masks].mean() > 0.9)
     True

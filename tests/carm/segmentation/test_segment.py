@@ -153,8 +153,9 @@ def test_a_scan_without_metal_gets_empty_masks():
     assert not markeras.segment(to_line_integrals(counts(line_integrals(GEOMETRY, []))), GEOMETRY).any()
 
 
-def test_the_sliding_window_agrees_with_one_pass():
-    segmenter, view = Segmenter.of(segmentation_model("segment-128")), INTEGRALS[2, :150, 11:]
+@pytest.mark.parametrize("model", [None, "segment-128"])
+def test_the_sliding_window_agrees_with_one_pass(model):
+    segmenter, view = Segmenter.of(segmentation_model(model)), INTEGRALS[2, :150, 11:]
     assert iou(segmenter.probability(view, window=128) > 0.5, segmenter.probability(view) > 0.5) > 0.97
     np.testing.assert_allclose(segmenter.probability(view, window=256), segmenter.probability(view), atol=1e-4)
 
