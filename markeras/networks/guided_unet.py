@@ -57,6 +57,24 @@ def build_guided_unet(widths: Sequence[int], blocks: Sequence[int], *, series: b
     return build_residual_unet(_FEATURES[series], _MAPS[series], widths, blocks, name="guided_unet")
 
 
+def grown_for_series(weights: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The weights of a network for single slices, as those of one for series that has yet to learn the difference.
+
+    It ignores the new features, blends in little of the neighbours, and takes whatever is solid for metal.
+    """
+    first, *middle, kernel, bias = weights
+    first = np.pad(first, [(0, 0), (0, 0), (0, _FEATURES[True] - _FEATURES[False]), (0, 0)])
+
+    def with_new_maps(values: np.ndarray, neighbours: float) -> np.ndarray:
+        maps = values.reshape(*values.shape[:-1], 4, _MAPS[False])
+        solid = maps[..., -1:]
+        side = np.full_like(solid, neighbours)
+        grown = np.concatenate([maps, side, side, solid, solid, np.zeros_like(solid)], -1)
+        return grown.reshape(*values.shape[:-1], -1)
+
+    return [first, *middle, with_new_maps(kernel, 0), with_new_maps(bias, -2)]
+
+
 def sees_series(network: Frozen) -> bool:
     return network.input_shape[-1] == _FEATURES[True]
 

@@ -194,7 +194,7 @@ def _optimizer(training: Training) -> keras.Optimizer:
 
 
 def _load_start(recipe: Recipe, network: keras.Model, start: ModelFile) -> None:
-    name, weights = recipe.training.start_from, start.load().get_weights()
+    name, weights = recipe.training.start_from, recipe.task.starting_weights(start)
     if [weight.shape for weight in weights] != [tuple(weight.shape) for weight in network.weights]:
         raise InputError(f"{recipe.path}: [network] does not describe the model {name} that start_from names")
     network.set_weights(weights)

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import keras
+import numpy as np
 
 from markeras.backend import Tensor
 from markeras.errors import InputError
+from markeras.networks.store import ModelFile
 from markeras.training.plan import Plan
 from markeras.training.records.patches import Focus, Images
 
@@ -41,6 +43,10 @@ class Task(ABC):
     def in_stage(self, settings: Any, number: int, share: float, model: Path | None) -> Any:
         """The [data] for a stage with this `share` of the steps. After the first, `model` has the run's weights."""
         raise InputError("this task makes the same examples every time, so it has no stages")
+
+    def starting_weights(self, start: ModelFile) -> list[np.ndarray]:
+        """The weights that a new run takes from the model that it starts from."""
+        return start.load().get_weights()
 
     def metrics(self) -> list[Callable[[Tensor, Tensor], Tensor]]:
         return []

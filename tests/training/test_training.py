@@ -10,6 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from markeras.ct.learning.tasks import GuidedUnetTask, RlArcnnTask
 from markeras.errors import InputError
 from markeras.learning import read_recipe
+from markeras.networks.residual_unet import unfolded
 from markeras.networks.store import find_model, shipped_model
 from markeras.training import loop
 from markeras.training.records.manifest import Manifest
@@ -125,6 +126,16 @@ def test_fine_tuning_starts_from_the_shipped_weights(shards, tmp_path, run_comma
     assert 0 < np.abs(tuned - shipped).max() < 2e-6
     wrong = run_command("train", write_recipe(tmp_path, **settings), shards, tmp_path / "other", status=1)
     assert "does not describe the model" in wrong
+
+
+def test_a_network_for_single_slices_grows_into_one_for_series_that_keeps_its_outputs():
+    start, task = find_model("unet"), GuidedUnetTask(series=True)
+    grown = task.build()
+    grown.set_weights(task.starting_weights(start))
+    features = np.random.default_rng(0).normal(size=(2, 32, 32, 18)).astype(np.float32)
+    before, after = unfolded(start.load()(features[..., :8])), unfolded(grown(features))
+    np.testing.assert_allclose(after[:5], before, atol=1e-3)
+    np.testing.assert_allclose(after[7:9], [before[4]] * 2, atol=1e-3)
 
 
 def test_a_fine_tuning_that_does_harm_keeps_the_model_that_it_began_with(shards, series_model, tmp_path, write_recipe):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 import keras
+import numpy as np
 from keras import ops
 
 from markeras.backend import Tensor
@@ -17,6 +18,7 @@ from markeras.ct.learning.settings import SliceData
 from markeras.networks import guided_unet
 from markeras.networks.guided_unet import Inputs
 from markeras.networks.rl_arcnn import UNIT_HU, build_rl_arcnn
+from markeras.networks.store import ModelFile
 from markeras.settings import require_range
 from markeras.training.plan import Plan
 from markeras.training.records.patches import Focus, Images
@@ -25,8 +27,8 @@ from markeras.training.task import Task
 _NEAR_PIXELS = 20
 # A patch that only touches the zone near metal says little about it.
 _FEW_PIXELS = 300
-# A network for series is trusted with what is metal, and a wrong outline can cost more than the streaks that are left.
-_OUTLINE_TERMS, _OUTLINE_WEIGHT = ("bloom", "solid", "metal", "share"), 2.5
+# At this weight the outline's gradient is about as large as the tissue's, so that neither drowns the other.
+_OUTLINE_TERMS, _OUTLINE_WEIGHT = ("bloom", "solid", "metal", "share"), 0.7
 # The inputs that `decode` blends.
 _BLENDED = ("artifact", "li", "nmar", "prior", "below", "below_mm", "above", "above_mm")
 _TRUTH = ("clean", "implant", "share", "distance")
@@ -66,6 +68,10 @@ class GuidedUnetTask(_SliceTask):
 
     def build(self) -> keras.Model:
         return guided_unet.build_guided_unet(self.widths, self.blocks, series=self.series)
+
+    def starting_weights(self, start: ModelFile) -> list[np.ndarray]:
+        weights = super().starting_weights(start)
+        return guided_unet.grown_for_series(weights) if self.series and not start.settings["series"] else weights
 
     def plan(self, source: Path, settings: SliceData) -> Plan:
         return plan_slices(source, settings, series=self.series)
