@@ -14,9 +14,12 @@ from markeras.networks.guided_unet import Inputs, Outputs, with_solids
 
 DENSE_HU = 2000.0
 # The network is believed without evidence about an object whose chance of being solid peaks above the first. The
-# object reaches as far as its chance is above the second: losing implant is worse than keeping a streak's root.
-_SURE, _ATTACHED = 0.95, 0.07
+# object reaches as far as its chance is above the second: losing implant is worse than keeping a streak's root. For the
+# same reason, a pixel beside it that is as bright as metal stays from the third.
+_SURE, _ATTACHED, _BESIDE = 0.95, 0.07, 0.03
 _LIKELY, _HOPELESS = 0.5, 0.004
+# A piece of the mask needs this chance of holding metal somewhere. Streaks and the shadows of other slices reach less.
+_SURELY_METAL = 0.9
 # What stands this far above the tissue could pass for an object.
 _VISIBLE_HU = 400.0
 # Where more of the rays through a pixel are replaced, too few are left to test it.
@@ -63,14 +66,21 @@ def _peaks(chance: Tensor, least: Tensor) -> Tensor:
     return (dilate(summits, 2) > 0) & (chance > 0.3 * highest)
 
 
-@compiled
-def implant(outputs: Outputs) -> tuple[Tensor, Tensor]:
+def implant(hu: Tensor, outputs: Outputs) -> tuple[Tensor, Tensor]:
     """The implant at its true size, and each pixel's fraction of metal.
 
-    An object too small to fill half of any pixel is outlined at half of its own greatest fraction.
+    An object too small to fill half of any pixel is outlined at half of its own greatest fraction, if it stands out.
     """
-    share = ops.sigmoid(outputs.share)
-    return (share >= 0.5) | ((outputs.metal > 0) & (share >= dilate(share, 2) / 2)), share
+    seeds, outlined, share = _outlined(hu, outputs)
+    return connected(seeds, outlined), share
+
+
+@compiled
+def _outlined(hu: Tensor, outputs: Outputs) -> tuple[Tensor, Tensor, Tensor]:
+    share, chance = ops.sigmoid(outputs.share), ops.sigmoid(outputs.metal)
+    filled = share >= 0.5
+    outlined = filled | ((chance > _LIKELY) & (share >= dilate(share, 2) / 2))
+    return outlined & (chance > _SURELY_METAL) & (filled | (hu - outputs.tissue > _VISIBLE_HU)), outlined, share
 
 
 @compiled
@@ -109,8 +119,9 @@ def _proven(inputs: Inputs, chance: Tensor, contrast: Tensor, left: Tensor, arou
 @compiled
 def _verdict(inputs: Inputs, outputs: Outputs, real: Tensor, proven: Tensor) -> tuple[Tensor, Tensor]:
     hu, tissue, chance = inputs.artifact, outputs.tissue, ops.sigmoid(outputs.solid)
-    # Half of a streak's tip would still look like a seed.
-    streak = (dilate(ops.cast(real, "float32"), 1) == 0) & (hu - tissue > _VISIBLE_HU)
-    kept = proven | (real & ((hu >= METAL_HU) | ((hu >= DENSE_HU) & (chance > _LIKELY))))
+    beside = dilate(ops.cast(real, "float32"), 1) > 0
+    kept = proven | (beside & (hu >= METAL_HU) & (chance > _BESIDE)) | (real & (hu >= DENSE_HU) & (chance > _LIKELY))
     kept |= ops.minimum(hu, tissue) >= DENSE_HU
-    return with_solids(tissue, hu, ops.where(streak, 0.0, chance)), kept
+    # Half of a streak's tip would still look like a seed, and a faint chance would bring back part of its root.
+    streak = ~beside & (hu - tissue > _VISIBLE_HU)
+    return with_solids(tissue, hu, ops.where(streak, 0.0, ops.clip(2 * chance - 0.5, 0.0, 1.0))), kept

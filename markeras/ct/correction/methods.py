@@ -82,7 +82,7 @@ def _unet(network: Frozen, hu: Tensor, guess: Tensor, pixel_mm: Tensor, context:
         tissue, kept = keeping.unguarded(inputs, outputs, guess)
         return _Found(tissue, kept, kept, {})
     tissue, kept = keeping.guarded(inputs, outputs)
-    metal, share = keeping.implant(outputs)
+    metal, share = keeping.implant(hu, outputs)
     # A slice whose bright pixels are all enamel or contrast stays as it is.
     kept |= metal | ~ops.any(metal | (inputs.metal > 0))
     return _Found(tissue, kept, metal, {"share": share, "error_hu": ops.exp(outputs.log_error)})

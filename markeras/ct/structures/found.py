@@ -11,7 +11,7 @@ from markeras.ct.structures.outlines import outlines
 UNCERTAIN_NAME = "MAR_Uncertain"
 # The uncertain region is where the expected absolute error is above this. It is meant to hold most errors over 150 HU,
 # and single errors scatter well above their expected size.
-UNCERTAIN_HU = 70
+UNCERTAIN_HU = 55
 _RED, _YELLOW, _VIOLET = (255, 64, 64), (255, 220, 0), (190, 110, 255)
 
 

@@ -80,10 +80,21 @@ def test_li_does_not_repeat_a_streak_that_the_prior_holds(shields):
     assert in_nmar > 200 and abs(in_li) < in_nmar / 4
 
 
-def test_the_mask_is_the_metal_at_half_its_share_with_every_small_object():
-    share = np.full((16, 32), 1e-4, np.float32)
+def test_bright_pixels_beside_the_implant_stay_and_the_fainter_roots_of_its_streaks_go(shields):
+    hu, metal = shields
+    rim = ndimage.binary_dilation(metal) & ~metal
+    root = ndimage.binary_dilation(metal, iterations=4) & ~metal & (hu - CLEAN > 400) & (hu < 2500)
+    hu = np.where(rim & ~root, 3000, hu)
+    corrected = judged(hu, metal | rim, np.where(metal, 0.999, np.where(root, 0.2, 0.05 * rim + 1e-4)))
+    assert root.sum() > 10 and np.abs(corrected - CLEAN)[root].max() < 1 and (corrected[rim & ~root] == 3000).all()
+
+
+def test_the_mask_is_the_metal_at_half_its_share_with_every_small_object_that_is_sure_and_stands_out():
+    share = np.full((16, 48), 1e-4, np.float32)
     share[4:9, 3:11] = [0.1, 0.4, 0.6, 0.99, 0.99, 0.99, 0.45, 0.05]
-    share[6, 20:23] = [0.03, 0.2, 0.12]
-    chance = ops.convert_to_tensor(np.where(share > 0.01, 4.0, -9.0), "float32")
-    mask, _ = keeping.implant(Outputs(chance, chance, chance, ops.convert_to_tensor(special.logit(share)), chance))
+    share[6, 20:23] = share[6, 30:33] = share[6, 40:43] = [0.03, 0.2, 0.12]
+    hu, odds = 8000 * share, np.where(share > 0.01, 4, -9).astype(np.float32)
+    hu[6, 30:33], odds[6, 40:43] = 100, 1
+    outputs = Outputs(*map(ops.convert_to_tensor, (0 * hu, odds, odds, special.logit(share), odds)))
+    mask, _ = keeping.implant(ops.convert_to_tensor(hu), outputs)
     assert np.flatnonzero(np.asarray(mask)[6]).tolist() == [5, 6, 7, 8, 21, 22]

@@ -21,8 +21,8 @@ class SeriesCorrector(FakeCorrector):
     """Gives a share of metal, and an error that is large in a patch of the slices with metal."""
 
     def finish(self, one):
-        error_hu = np.full(one.guess.shape, 69.5, np.float32)
-        error_hu[10:14, 28:34] = 70.25 if one.guess.any() else 70
+        error_hu = np.full(one.guess.shape, 54.5, np.float32)
+        error_hu[10:14, 28:34] = 55.25 if one.guess.any() else 55
         return super().finish(one)._replace(share=one.guess.astype(np.float32), error_hu=error_hu)
 
 

@@ -89,7 +89,7 @@ def test_images_are_named_as_the_corrected_series_numbers_them(tmp_path):
 def test_the_saved_error_gives_the_uncertain_region(folder):
     error_hu = nibabel.load(folder.pages["SUPINE"].with_name("expected-error.nii.gz")).get_fdata().T
     expected = np.zeros(folder.hu.shape)
-    expected[1:9], expected[4:6, 10:14, 28:34] = 70, 71
+    expected[1:9], expected[4:6, 10:14, 28:34] = 55, 56
     np.testing.assert_array_equal(error_hu, expected)
     volume = nibabel.load(folder.pages["RAS"].with_name("expected-error.nii.gz"))
     np.testing.assert_array_equal(volume.get_fdata().T, expected[::-1])
@@ -113,7 +113,7 @@ def test_the_page_says_what_the_method_does_not_give(tmp_path, folder):
     plain, full = page_of(tmp_path, body())[0], folder.pages["SUPINE"].read_text("utf-8")
     for words in ("There is no uncertain region", "The outline is wider than the metal"):
         assert (words in plain, words in full) == (True, False)
-    assert "an error above 70 HU. It lies in 2 slices" in full
+    assert "an error above 55 HU. It lies in 2 slices" in full
     assert not list((tmp_path / "out").rglob("expected-error*"))
 
 
