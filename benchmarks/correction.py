@@ -16,7 +16,8 @@ from markeras.tomography.beam import Beam
 @click.option("--matrix", default=512)
 @click.option("--implant", default="ovoids")
 @click.option("--slices", default=32)
-def main(matrix, implant, slices):
+@click.option("--model", help="Other weights for the default method.")
+def main(matrix, implant, slices, model):
     pixel_mm = FIELD_MM / matrix
     hu = markeras.add_metal(pelvis(matrix), pixel_mm, implant).artifact
     series, batch = np.stack([hu] * slices), tf.constant(hu[None, ..., None])
@@ -27,8 +28,8 @@ def main(matrix, implant, slices):
     graph, xla = (tf.function(network.__call__, jit_compile=jit) for jit in (False, True))
     seconds = best_seconds(
         {
-            "in a series": lambda: markeras.reduce(series, pixel_mm, slice_mm=2.5),
-            "alone": lambda: markeras.reduce(hu, pixel_mm),
+            "in a series": lambda: markeras.reduce(series, pixel_mm, slice_mm=2.5, model=model),
+            "alone": lambda: markeras.reduce(hu, pixel_mm, model=model),
             "graph": lambda: graph(batch).numpy(),
             "xla": lambda: xla(batch).numpy(),
             "astra": lambda: peer.nmar(hu),
