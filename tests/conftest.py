@@ -3,10 +3,13 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import settings
 
+from markeras.backend import prefer_onednn
 from markeras.cli import main
 from markeras.io.dicom_new import write_new_series
 from markeras.simulation.phantoms import FIELD_MM, pelvis
 
+# As the commands do. It is too late for that by the time a test runs one in this process.
+prefer_onednn()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
@@ -87,5 +90,5 @@ def series_model(tmp_path_factory):
 
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that no worker is left alone with one at the end."""
-    slowest = {"training", "notebooks", "export", "benchmark", "reduce", "many_machines", "jax", "backend"}
+    slowest = {"training", "notebooks", "export", "benchmark", "implant_families", "many_machines", "jax", "backend"}
     items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in slowest)

@@ -100,7 +100,7 @@ def test_a_resumed_run_judges_its_best_model_afresh(
     logged, rate, replaced, shards, tmp_path, write_recipe, monkeypatch
 ):
     """Another release may have logged its losses on another scale."""
-    path, run = write_recipe(tmp_path, steps=40, validate_every=20, learning_rate=0.01), tmp_path / "run"
+    path, run = write_recipe(tmp_path, "rl-arcnn", steps=40, validate_every=20, learning_rate=0.01), tmp_path / "run"
     save, optimizer = loop.save_checkpoint, loop._optimizer
 
     def stop_half_way(run, network, progress):

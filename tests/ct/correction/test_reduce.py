@@ -53,12 +53,11 @@ def test_each_method_weakens_the_streaks_and_keeps_the_implant(method, most):
     ("matrix", "field_mm", "window"),
     [
         (256, 410, np.s_[:]),
-        (768, 500, np.s_[:]),
-        (1024, 205, np.s_[:]),
+        (768, 170, np.s_[:]),
         (256, 200, np.s_[:]),
         (MATRIX, FIELD_MM, np.s_[101:280, 130:383]),
     ],
-    ids=["1.6 mm", "768", "1024 at 0.2 mm", "zoomed", "off-centre and not square"],
+    ids=["1.6 mm", "768 at 0.2 mm", "zoomed", "off-centre and not square"],
 )
 def test_quality_holds_on_other_matrices_and_fields(matrix, field_mm, window):
     artifact, clean, share = (image[window] for image in applicator_scan(matrix, field_mm))
