@@ -47,7 +47,8 @@ def find_metal(
     """Network and check, on finite line integrals."""
     threshold = threshold_of(model, threshold, checked=geometry is not None)
     opening = None if geometry is None else scan_opening(views)
-    percent = Segmenter.of(model).percent(views, opening, window=window)
+    # In a check, the other views settle the same doubts in less time.
+    percent = Segmenter.of(model).percent(views, opening, window=window, second_look=geometry is None)
     masks = PackedMasks.of(mask_of(view, threshold) for view in percent)
     if geometry is None:
         return Segmentation(masks)

@@ -108,7 +108,7 @@ def test_served_probabilities_equal_the_librarys(predict):
     intensities = counts(line_integrals(c_arm(views=2, pixels=150)))[:, :131].astype("f")
     served = predict("segment", intensities=intensities, i0=np.full(2, 40000, "f"))["probability"]
     segmenter = Segmenter.of(segmentation_model(None))
-    library = [segmenter.probability(view) for view in to_line_integrals(intensities, i0=40000)]
+    library = [segmenter.probability(view, second_look=True) for view in to_line_integrals(intensities, i0=40000)]
     assert np.abs(served - library).max() < 1e-3 and served.max() > 0.5
 
 

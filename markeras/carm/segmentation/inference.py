@@ -1,7 +1,6 @@
 """The probability of metal in each pixel of a view: in one pass, or by the paper's sliding window."""
 
 import os
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -13,6 +12,7 @@ from markeras.backend import Frozen, Tensor, compiled
 from markeras.carm import require_tensorflow
 from markeras.carm.detector.collimator import extend, find_opening, open_pixels
 from markeras.carm.detector.exposure import lambert_beer
+from markeras.carm.segmentation.orientations import Predict, with_a_second_look
 from markeras.errors import InputError
 from markeras.networks.segmenter import features, is_wide, logits, size_multiple
 from markeras.networks.store import ModelFile
@@ -23,15 +23,15 @@ _OVERVIEW_PIXELS = 300
 _MOST_PIXELS = 512
 _LEAST_CHANCE = 1e-5
 
-Predict = Callable[[Tensor], Tensor]
-
 
 def metal_probability(network: Frozen, intensities: Tensor, i0: Tensor) -> Tensor:
     """From intensities of (views, rows, columns), and I0 of a shape that broadcasts to them. Traceable at any size."""
 
     def one(pair: tuple[Tensor, Tensor]) -> Tensor:
         view = lambert_beer(*pair)
-        return _view_probability(partial(_forward, network), is_wide(network), view, find_opening(view))
+        return _view_probability(
+            partial(_forward, network), is_wide(network), view, find_opening(view), second_look=True
+        )
 
     pairs = (intensities, tf.broadcast_to(i0, tf.shape(intensities)))
     return tf.map_fn(one, pairs, fn_output_signature=tf.TensorSpec((None, None)), parallel_iterations=2)
@@ -44,10 +44,13 @@ def levelled(view: Tensor, opening: Tensor) -> Tensor:
 
 
 def _view_probability(
-    forward: Predict, wide: bool, view: Tensor, opening: Tensor, slide: Predict | None = None
+    forward: Predict, wide: bool, view: Tensor, opening: Tensor, slide: Predict | None = None, *, second_look: bool
 ) -> Tensor:
     views, predict = levelled(view, opening)[None], slide or forward
-    chances = _at_a_moderate_size(predict, views) if wide else _with_overview(forward, views, predict(views))
+    if wide:
+        chances = _at_a_moderate_size(partial(with_a_second_look, predict) if second_look else predict, views)
+    else:
+        chances = _with_overview(forward, views, predict(views))
     return tf.where(open_pixels(opening, tf.shape(view)), chances[0], 0.0)
 
 
@@ -119,7 +122,7 @@ class Segmenter:
         spec = [tf.TensorSpec((None, None, None))]
         self._forward = tf.function(lambda views: _forward(network, views), spec, autograph=False)
         self._of_view = partial(_view_probability, self._forward, is_wide(network))
-        self._whole = compiled(lambda view, opening: self._of_view(view, opening), xla=False)
+        self._whole = compiled(lambda *given, second_look: self._of_view(*given, second_look=second_look), xla=False)
 
     @staticmethod
     def of(model: ModelFile) -> "Segmenter":
@@ -127,15 +130,18 @@ class Segmenter:
             _LOADED[model.sha256] = Segmenter(model.frozen())
         return _LOADED[model.sha256]
 
-    def percent(self, views: np.ndarray, opening: np.ndarray | None = None, *, window: int = 0) -> np.ndarray:
+    def percent(
+        self, views: np.ndarray, opening: np.ndarray | None = None, *, window: int = 0, second_look: bool = False
+    ) -> np.ndarray:
         """The probability in whole percent, rounded down, for finite line integrals of (views, rows, columns).
 
-        Without an `opening`, each view's own is found. A `window` slides in steps of a quarter of its side.
+        Without an `opening`, each view's own is found. A `window` slides in steps of a quarter of its side. Only the
+        wide network takes a `second_look` at doubtful views.
         """
         result = np.empty(views.shape, np.uint8)
 
         def run(index: int) -> None:
-            result[index] = self.probability(views[index], opening, window=window) * 100
+            result[index] = self.probability(views[index], opening, window=window, second_look=second_look) * 100
 
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
             done = pool.map(run, range(len(views)))
@@ -143,13 +149,19 @@ class Segmenter:
                 pass
         return result
 
-    def probability(self, view: np.ndarray, opening: np.ndarray | None = None, *, window: int = 0) -> np.ndarray:
+    def probability(
+        self, view: np.ndarray, opening: np.ndarray | None = None, *, window: int = 0, second_look: bool = False
+    ) -> np.ndarray:
         opening = _find_opening(view) if opening is None else opening
         if not window:
-            return np.asarray(self._whole(view, opening))
+            return np.asarray(self._whole(view, opening, second_look=second_look))
         if window < 4:
             raise InputError(f"window: expected at least 4 pixels, got {window}")
-        return np.asarray(self._of_view(view, opening, lambda batch: self._slide(batch[0].numpy(), window)[None]))
+
+        def slide(views: Tensor) -> np.ndarray:
+            return self._slide(views[0].numpy(), window)[None]
+
+        return np.asarray(self._of_view(view, opening, slide, second_look=second_look))
 
     def _slide(self, view: np.ndarray, window: int) -> np.ndarray:
         """The mean over the windows that hold each pixel. The last windows end at the edge."""

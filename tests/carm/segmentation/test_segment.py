@@ -167,5 +167,7 @@ def test_one_graph_without_xla_serves_any_size():
         graph = tf.function(lambda *x: metal_probability(network, *x), autograph=False).get_concrete_function(*specs)
     for views in (COUNTS[:2] * OPENINGS["circle"], COUNTS[:1, 40:77, :101], counts(line_integrals(c_arm(1, 600)))):
         served = graph(views.astype(np.float32), np.full((len(views), 1, 1), 4e4, np.float32))
-        expected = Segmenter.of(segmentation_model(None)).probability(to_line_integrals(views, i0=4e4)[0])
+        expected = Segmenter.of(segmentation_model(None)).probability(
+            to_line_integrals(views, i0=4e4)[0], second_look=True
+        )
         np.testing.assert_allclose(served[0], expected, atol=1e-3)
