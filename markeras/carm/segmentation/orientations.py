@@ -14,7 +14,7 @@ _ORIENTATIONS = 8
 _SURE, _RIM_PIXELS = 0.9, 2
 _FAINTEST = 0.05
 # As a fraction of the view's metal, which counts as this many pixels at least. Chosen on validation views.
-_MOST_DOUBT, _FEW_PIXELS = 0.1, 50
+_MOST_DOUBT, _FEW_PIXELS = 0.04, 50
 
 
 def with_a_second_look(predict: Predict, views: Tensor) -> Tensor:
