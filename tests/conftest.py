@@ -3,13 +3,10 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import settings
 
-from markeras.backend import prefer_onednn
 from markeras.cli import main
 from markeras.io.dicom_new import write_new_series
 from markeras.simulation.phantoms import FIELD_MM, pelvis
 
-# As the commands do. It is too late for that by the time a test runs one in this process.
-prefer_onednn()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 

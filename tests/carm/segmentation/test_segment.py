@@ -161,7 +161,7 @@ def test_the_sliding_window_agrees_with_one_pass(model):
 
 
 def test_one_graph_without_xla_serves_any_size():
-    network = segmentation_model(None).load()
+    network = segmentation_model(None).frozen()
     specs = (tf.TensorSpec((None, None, None)), tf.TensorSpec((None, 1, 1)))
     with without_xla():
         graph = tf.function(lambda *x: metal_probability(network, *x), autograph=False).get_concrete_function(*specs)
