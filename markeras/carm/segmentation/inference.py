@@ -122,7 +122,7 @@ class Segmenter:
         spec = [tf.TensorSpec((None, None, None))]
         self._forward = tf.function(lambda views: _forward(network, views), spec, autograph=False)
         self._of_view = partial(_view_probability, self._forward, is_wide(network))
-        self._whole = compiled(lambda *given, second_look: self._of_view(*given, second_look=second_look), xla=False)
+        self._whole = compiled(self._of_view, xla=False)
 
     @staticmethod
     def of(model: ModelFile) -> "Segmenter":

@@ -13,12 +13,12 @@ _ORIENTATIONS = 8
 # The edge of plain metal is always in doubt, so this many pixels around it do not count.
 _SURE, _RIM_PIXELS = 0.9, 2
 _FAINTEST = 0.05
-# As a fraction of the view's metal, which counts as this many pixels at least. Chosen on validation views.
+# As a fraction of the view's metal, with a few pixels added for a view without any. Chosen on validation views.
 _MOST_DOUBT, _FEW_PIXELS = 0.04, 50
 
 
 def with_a_second_look(predict: Predict, views: Tensor) -> Tensor:
-    """Most views are plain, and cost one pass."""
+    """A plain view costs one pass, and a doubtful one eight."""
     first = predict(views)
 
     def add(number: Tensor, total: Tensor) -> tuple[Tensor, Tensor]:
